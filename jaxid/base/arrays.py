@@ -3,9 +3,11 @@
 from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
+from jaxid.base import xla
 from jaxid.base.rows import Rows
 
 MOST_OUTPUTS = 8  # columns of a matrix of data; a wider one is an image
@@ -55,6 +57,25 @@ def as_float(array: np.ndarray, dtype: DTypeLike = np.float64, copy: bool = Fals
     if isinstance(array, np.ma.MaskedArray):
         return np.ma.filled(array.astype(dtype), np.nan)
     return array.astype(dtype, copy=copy)
+
+
+def as_real(value: Any, name: str) -> Any:
+    """Real numbers: in float64 if they are concrete, and else at the caller's precision."""
+    if type(value) is np.ndarray and value.dtype == np.float64:
+        return value
+    nested = isinstance(value, list | tuple | jax.core.Tracer)
+    array: Any = jnp.asarray(value) if nested and xla.is_traced(value) else as_array(value, name)
+    if array.dtype.kind == "c":
+        raise TypeError(f"{name} must be real. Give its real and imaginary parts separately.")
+    return as_float(array) if isinstance(array, np.ndarray) else array.astype(float)
+
+
+def as_finite(value: Any, name: str) -> Any:
+    """As `as_real`, with no NaN or infinity among those that are concrete."""
+    array = as_real(value, name)
+    if isinstance(array, np.ndarray) and not np.isfinite(array).all():
+        raise ValueError(f"{name}{first_index(~np.isfinite(array))} is not finite.")
+    return array
 
 
 def own_copy(array: np.ndarray) -> np.ndarray:

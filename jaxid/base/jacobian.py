@@ -88,7 +88,7 @@ class Model:
         """Whether columns cost no more apart than together."""
         names = {equation.primitive.name for equation in xla.walk(self.program.equations)}
         plain = not names & {*xla.LOOPS, "cond", "custom_vjp_call", "pure_callback", "io_callback"}
-        return plain and sum(map(np.prod, self.space.shapes)) <= 4 * SMALL
+        return plain and self.space.size <= 4 * SMALL
 
 
 def value_and_jacobian(function: Callable[[Array], Array], point: Array) -> tuple[Array, Array]:

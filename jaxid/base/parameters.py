@@ -30,6 +30,11 @@ class Space:
     free: tuple[int, ...]  # positions among the values
     log: tuple[bool, ...]  # for each free parameter
 
+    @property
+    def size(self) -> int:
+        """How many values there are."""
+        return sum(map(math.prod, self.shapes))
+
     def split(self, values: Any) -> list[Any]:
         """Cut the last axis of `values` into the leaves."""
         leaves, start, lead = [], 0, values.shape[:-1]
@@ -80,11 +85,13 @@ class Layout:
         self, tree: Tree, shapes: tuple[tuple[int, ...], ...], fixed: tuple, log: tuple
     ) -> None:
         self.tree = tree
+        self.leaf_names = ["p" + path if path[:1] in ("", "[") else path for path in tree.paths()]
         self.all_names = tuple(
-            _entry_name(path, index)
-            for path, shape in zip(tree.paths(), shapes, strict=True)
+            f"{leaf}[{', '.join(map(str, index))}]" if index else leaf
+            for leaf, shape in zip(self.leaf_names, shapes, strict=True)
             for index in np.ndindex(shape)
         )
+        self._places = {name: i for i, name in enumerate(self.all_names)}
         held = {i for name in fixed for i in self.select(name, "fixed")}
         logged = {i for name in log for i in self.select(name, "log")}
         free = tuple(i for i in range(len(self.all_names)) if i not in held)
@@ -93,6 +100,8 @@ class Layout:
             raise ValueError(f"There is nothing to fit: {cause}.")
         self.space = Space(shapes, free, tuple(i in logged for i in free))
         self.names = tuple(self.all_names[i] for i in free)
+        self.fixed = tuple(self.all_names[i] for i in sorted(held))
+        self.logged = tuple(self.all_names[i] for i in free if i in logged)
         self.free = np.array(free)
         self._unbounded = np.broadcast_to(-np.inf, len(free)), np.broadcast_to(np.inf, len(free))
         self._selected: dict[Any, np.ndarray] = {}
@@ -100,6 +109,8 @@ class Layout:
     def select(self, name: str | int, option: str) -> list[int]:
         """The positions of the values that `name` covers. `option` is for the error message."""
         path = name if isinstance(name, str) else f"p[{name}]"
+        if path.endswith("]") and path in self._places:  # thousands may be named one by one
+            return [self._places[path]]
         spellings = (path, "p" + path) if path.startswith("[") else (path,)
         found = [
             i
@@ -185,11 +196,6 @@ def abridge(names: Sequence[str], most: int = 12) -> str:
     """Names joined for a message."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
-
-
-def _entry_name(path: str, index: tuple[int, ...]) -> str:
-    stem = "p" + path if path[:1] in ("", "[") else path
-    return f"{stem}[{', '.join(map(str, index))}]" if index else stem
 
 
 def _read_parameter(node: Any) -> Any:

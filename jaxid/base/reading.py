@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from jaxid.base.arrays import as_array, as_float
+from jaxid.base import xla
+from jaxid.base.arrays import as_array, as_float, as_real
 from jaxid.base.jacobian import Model
-from jaxid.base.parameters import Layout, flatten_parameters
+from jaxid.base.parameters import Layout, Names, abridge, flatten_parameters, layout_of
 from jaxid.base.program import Constants, trace
 from jaxid.base.source import JITTED, source_key
 from jaxid.base.tree import Tree, flatten
@@ -36,6 +37,23 @@ class Reading(NamedTuple):
         if self.vectors:
             p = _map_containers(lambda node: as_array(node, "p0"), _is_numbers, p)
         return flatten_parameters(p)
+
+    def flat(self, p: Any, fixed: Names = (), log: Names = ()) -> tuple[Layout, Any]:
+        """The names of the parameters, and their values as one vector, which may be traced."""
+        tree, leaves = self.parameters(p)
+        layout = layout_of(tree, [leaf.shape for leaf in leaves], fixed, log)
+        xp = xla.namespace(leaves)
+        return layout, xp.concatenate([xp.ravel(as_real(leaf, "p")) for leaf in leaves])
+
+    def point(self, p: Any, fixed: Names = (), log: Names = ()) -> tuple[Layout, Any]:
+        """As `flat`, for values at which a function is to be evaluated."""
+        layout, values = self.flat(p, fixed, log)
+        if isinstance(values, np.ndarray):
+            if bad := [layout.all_names[i] for i in np.flatnonzero(~np.isfinite(values))]:
+                raise ValueError(f"p must be finite, but {abridge(bad)} is not.")
+            if bad := [name for name in layout.logged if values[layout.select(name, "log")] <= 0]:
+                raise ValueError(f"log names {abridge(bad)}, which must then be positive.")
+        return layout, values
 
     def inputs(self, x: Any) -> tuple[Tree, list[Any]]:
         """The structure and the arrays of `x`, which are not yet cast."""

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxpr_as_fun, jaxprs_in_params
 from numpy.typing import DTypeLike
 
+FLOAT64 = np.dtype(np.float64)
 ELEMENTWISE = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil
     clamp complex conj convert_element_type copy cos cosh digamma div eq erf erf_inv erfc exp exp2
@@ -57,6 +59,11 @@ def precision_of(array: Any) -> contextlib.AbstractContextManager[None]:
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf belongs to a caller's `jit`, `vmap` or `grad`."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*trees: Any) -> Any:
+    """`jax.numpy` if anything is traced, and else NumPy."""
+    return jnp if is_traced(trees) else np
 
 
 def on_cpu() -> bool:

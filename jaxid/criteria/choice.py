@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxid.base.options import read_choice
 from jaxid.criteria.criterion import Criterion
 from jaxid.criteria.likelihood import LogLikelihood
 from jaxid.criteria.noise import Noise
@@ -64,9 +65,9 @@ def read_criterion(
     if isinstance(loss, Ridge):
         return dataclasses.replace(loss, known=noise.known, full=noise.correlated)
     if loss == "l2":
-        chosen, asked = _named(NOISE_MODELS, model, "noise"), f"noise={model!r}"
+        chosen, asked = NOISE_MODELS[read_choice(model, "noise", NOISE_MODELS)], f"noise={model!r}"
     else:
-        chosen = loss if isinstance(loss, Criterion) else _named(LOSSES, loss, "loss")
+        chosen = loss if isinstance(loss, Criterion) else LOSSES[read_choice(loss, "loss", LOSSES)]
         asked = f"loss={loss!r}"
     if dtype.kind == "c" and not isinstance(chosen, PerOutput):
         raise TypeError(f"{asked} needs real data. Stack the real and imaginary parts as outputs.")
@@ -91,9 +92,3 @@ def method_for(criterion: Criterion, method: Any, seed: int, prior: bool) -> Met
     if prior and (criterion.roughness or isinstance(criterion, LTS | Ridge)):
         raise ValueError(f"A prior cannot be weighed against {criterion.label}. Try loss='huber'.")
     return chosen
-
-
-def _named(table: dict[str, Criterion], name: Any, option: str) -> Criterion:
-    if not isinstance(name, str) or name not in table:
-        raise ValueError(f"{option} must be one of {', '.join(map(repr, table))}, not {name!r}.")
-    return table[name]

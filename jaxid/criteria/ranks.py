@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy import stats
 
+from jaxid.base.options import read_count
 from jaxid.criteria.criterion import Evidence, Memo, times
 from jaxid.criteria.noise import Noise
 from jaxid.criteria.order import NORMAL_MEDIAN, median, ranked
@@ -114,8 +115,8 @@ class LTS(Ranked):
     label = "least trimmed squares"
 
     def __post_init__(self) -> None:
-        if self.h is not None and (self.h < 1 or self.h != int(self.h)):
-            raise ValueError(f"h counts residuals, so it must be a whole number, not {self.h}.")
+        if self.h is not None:
+            read_count(self.h, "h")
 
     def rank(self, count: Any, unknowns: int) -> Any:
         """`h` for this many samples."""

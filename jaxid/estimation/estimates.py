@@ -1,7 +1,6 @@
 """The numbers that a fit finds, as compiled code hands them to the host."""
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,13 +39,32 @@ class Estimates(NamedTuple):
         """The layout of one member's row. The factor comes last."""
         count = len(space.free)
         shapes: dict[str, Any] = dict.fromkeys(Estimates._fields, ()) | {
-            "values": sum(map(math.prod, space.shapes)),
+            "values": space.size,
             "cov": (count, count) if cov else None,
             "noise": noise,
             "factor": (factors * count, count) if factors else None,
             **dict.fromkeys(("errors", "at_bound", "lost"), count),
         }
         return Packing(Estimates(*[s if s is None else np.empty(s) for s in shapes.values()]))
+
+    @classmethod
+    def direct(
+        cls, values: np.ndarray, factor: np.ndarray, nobs: int, rss: float, **others: Any
+    ) -> "Estimates":
+        """Those of a regression that needed no search, still to be `resolved`."""
+        idle = ~factor.any(axis=0)
+        fields: dict[str, Any] = dict.fromkeys(("cost", "rss", "dispersion", "misfit"), rss) | {
+            "values": values,
+            **dict.fromkeys(("errors", "at_bound"), np.zeros(len(values))),
+            **dict.fromkeys(("cov", "factor"), factor),
+            **dict.fromkeys(("iterations", "distance"), 0),
+            "noise": (),
+            "nobs": nobs,
+            "rank": -1,
+            "status": Status.NO_EFFECT if idle.any() else Status.CONVERGED,
+            "lost": 2 * idle,
+        }
+        return cls(**{name: np.float64(value) for name, value in (fields | others).items()})
 
     def level(self, absolute: bool) -> Any:
         """The variance of a weighted residual, by which `cov` is to be multiplied."""

@@ -11,15 +11,14 @@ from jax import Array
 
 from jaxid.base import xla
 from jaxid.base.jacobian import Model
-from jaxid.base.parameters import layout_of
 from jaxid.base.program import Constants
 from jaxid.base.reading import Reading, first_reading
+from jaxid.base.xla import FLOAT64
 from jaxid.estimation.estimates import Estimates
 from jaxid.estimation.task import BatchAxis, Inputs, Task, prepared, read_inputs
 from jaxid.solvers.quadratic import rank_tolerance
 from jaxid.uncertainty.covariance import decompose
 
-_FLOAT64 = np.dtype(np.float64)
 _BLOCK_NUMBERS = 2**20
 
 
@@ -37,11 +36,10 @@ def evaluate(model: Any, p: Any, x: Any) -> np.ndarray:
     """`model(p, x)`, with the arguments read as `fit` reads them."""
 
     def attempt(reading: Reading) -> np.ndarray:
-        tree, leaves = reading.parameters(p)
+        layout, values = reading.point(p)
         inputs = read_inputs(prepared(model, x, ()), reading, BatchAxis((), None))
-        traced, constants = inputs.read(model, layout_of(tree, [a.shape for a in leaves]), _FLOAT64)
-        values = np.concatenate(leaves, axis=None, dtype=_FLOAT64)
-        return np.array(_compiled(traced, _value, None)(constants, values, inputs.cast(_FLOAT64)))
+        traced, constants = inputs.read(model, layout, FLOAT64)
+        return np.array(_compiled(traced, _value, None)(constants, values, inputs.cast(FLOAT64)))
 
     with xla.precision():
         return first_reading(attempt, hasattr(model, "prepare"))
@@ -74,7 +72,7 @@ def influence(task: Task, values: Any) -> tuple[np.ndarray, np.ndarray]:
     matrix = columns.reshape(len(columns), -1).view(float)
     norms = np.linalg.norm(matrix, axis=1, keepdims=True)
     _, singular, axes = np.linalg.svd(matrix / np.where(norms > 0, norms, 1), full_matrices=False)
-    kept = axes[singular > rank_tolerance(_FLOAT64) * singular[0]]
+    kept = axes[singular > rank_tolerance(FLOAT64) * singular[0]]
     leverage = np.sum(kept**2, axis=0).reshape(*y.shape, -1).sum(axis=-1)
     return singular, np.where(np.isnan(y), np.nan, leverage)
 
@@ -102,19 +100,19 @@ def _first(model: Model, joined: Array) -> Array:
 
 
 def _evaluate(task: Task, values: Any, x: Inputs | None, what: Callable[..., Array]) -> np.ndarray:
-    values = np.asarray(values, _FLOAT64)
+    values = np.asarray(values, FLOAT64)
     with xla.precision():
-        model, constants = x.read(task.model, task.layout, _FLOAT64) if x else task.traced(_FLOAT64)
+        model, constants = x.read(task.model, task.layout, FLOAT64) if x else task.traced(FLOAT64)
         x = x or task.x
         if task.members is None:
-            return np.array(_compiled(model, what, None)(constants, values, x.cast(_FLOAT64)))
+            return np.array(_compiled(model, what, None)(constants, values, x.cast(FLOAT64)))
         function, (result, *_) = _compiled(model, what, x.batched), model.program.out_avals
         shape = (len(task.layout.names),) * (what is _columns) + result.shape
-        table = np.empty((len(values), *shape), np.result_type(result.dtype, _FLOAT64))
+        table = np.empty((len(values), *shape), np.result_type(result.dtype, FLOAT64))
         size = min(max(_BLOCK_NUMBERS // max(result.size, 1), 1), len(values))
         for start in range(0, len(values), size):
             rows = slice(min(start, len(values) - size), start + size)  # one shape for all blocks
-            table[rows] = function(constants, values[rows], tuple(x.select(rows).cast(_FLOAT64)))
+            table[rows] = function(constants, values[rows], tuple(x.select(rows).cast(FLOAT64)))
         return table
 
 

@@ -13,13 +13,13 @@ from jax import Array
 
 from jaxid.base import xla
 from jaxid.base.jacobian import Model
+from jaxid.base.xla import FLOAT64
 from jaxid.criteria.criterion import weigh
 from jaxid.criteria.ranks import LMS, LeastAbsolute
 from jaxid.estimation.task import Task
 from jaxid.solvers.status import Status
 from jaxid.solvers.steps import LEAST_GAIN
 
-_FLOAT64 = np.dtype(np.float64)
 _EPS = np.finfo(float).eps
 
 
@@ -54,8 +54,8 @@ class _Search:
     """
 
     def __init__(self, task: Task) -> None:
-        member, _ = task.arrays(_FLOAT64)
-        model, constants = task.traced(_FLOAT64)
+        member, _ = task.arrays(FLOAT64)
+        model, constants = task.traced(FLOAT64)
         self.task, self.log = task, np.array(task.layout.space.log)
         self.linearise = functools.partial(_linearised(model), constants, task.values, *member[3:])
         self.used = (~np.isnan(member.y) & (member.whitener != 0)).ravel()

@@ -1,9 +1,6 @@
 """`Fit`: the one result of every estimator."""
 
 import functools
-import os
-import sys
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,10 +11,8 @@ from jaxid.display import report
 from jaxid.estimation import staging, storage
 from jaxid.estimation.inference.inferences import Inferences
 from jaxid.estimation.task import Task
-from jaxid.solvers.status import FitWarning
+from jaxid.solvers.status import warn
 from jaxid.solvers.stopping import read_limits
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Fit(Inferences, report.Shown):
@@ -94,10 +89,7 @@ def attempted(task: Task, progress: Any, keep_cov: bool = True, on_device: bool 
 
 
 def warned(result: Fit) -> Fit:
-    """`result`, after a warning at the caller's line if it failed."""
+    """`result`, after a warning if it failed."""
     if result.success is not True and not np.all(result.success):
-        frame, level = sys._getframe(), 1
-        while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-            frame, level = frame.f_back, level + 1
-        warnings.warn(result.message, FitWarning, stacklevel=level)
+        warn(result.message)
     return result

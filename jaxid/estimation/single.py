@@ -14,6 +14,7 @@ from jaxid.base import xla
 from jaxid.base.linalg import SMALL
 from jaxid.base.packing import Packing
 from jaxid.base.program import Constants
+from jaxid.base.xla import FLOAT64
 from jaxid.criteria.criterion import Survey
 from jaxid.display.progress import Progress
 from jaxid.estimation.estimates import Estimates
@@ -25,7 +26,6 @@ from jaxid.solvers.stopping import Limits
 
 _SLICE = 0.25  # seconds. Compiled code cannot be interrupted
 _RUNNING, _REFUSED = Status.RUNNING.value, Status.NOT_FINITE.value  # NumPy is slow with enums
-_FLOAT64 = np.dtype(np.float64)
 
 
 def solve(task: Task, progress: Any) -> Estimates:
@@ -37,9 +37,9 @@ def solve(task: Task, progress: Any) -> Estimates:
     form = Normal if costly else Triangular
     with Progress(progress, task.layout) as display:
         estimates = _search(task, form, task.dtype, display)
-        if (costly or task.dtype != _FLOAT64) and estimates.need_care():
+        if (costly or task.dtype != FLOAT64) and estimates.need_care():
             with xla.precision():
-                estimates = _search(task, Triangular, _FLOAT64, display)
+                estimates = _search(task, Triangular, FLOAT64, display)
     if estimates.status >= _REFUSED:
         raise task.explain_refusal(estimates.status)
     if estimates.rank >= 0:
@@ -82,7 +82,7 @@ class _Runner:
         self.plan = plan
         self.steps = 2  # in a slice; learnt from the last one
         space, scalar = plan.model.space, jax.ShapeDtypeStruct((), dtype)
-        flag, total = jax.ShapeDtypeStruct((), bool), sum(map(math.prod, space.shapes))
+        flag, total = jax.ShapeDtypeStruct((), bool), space.size
         box = [jax.ShapeDtypeStruct((n,), dtype) for n in (total, len(space.free), len(space.free))]
         setup = Setup(box[0], box[1], box[2], Survey(scalar, scalar, flag, flag))  # type: ignore[arg-type]
         self.states = Packing(jax.eval_shape(plan.start, setup))
@@ -92,7 +92,7 @@ class _Runner:
 
     def _advance(self, numbers: Array, arrays: Any, others: Any, *data: Any) -> Array:
         plan, count = self.plan, len(self.plan.model.space.free)
-        total = sum(map(math.prod, plan.model.space.shapes))
+        total = plan.model.space.size
         edges = np.cumsum([self.states.size, total, count, count, len(Limits._fields) + 1])
         packed, values, low, high, rest, scalars = jnp.split(numbers, edges.tolist())
         *limits, steps = jnp.unstack(rest)

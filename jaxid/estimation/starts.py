@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxid.base.options import read_count
 from jaxid.base.parameters import Layout, layout_of
 from jaxid.base.reading import Reading
 from jaxid.estimation.estimates import Estimates
@@ -40,22 +41,16 @@ def read_starts(starts: Any, layout: Layout, reading: Reading) -> Any:
     if starts is None:
         return None
     if not isinstance(starts, Iterable):
-        if not (isinstance(starts, int | np.integer) and 1 <= starts <= _MOST_STARTS):
-            raise ValueError(
-                f"starts must be a count from 1 to {_MOST_STARTS:,}, or a list of starts, "
-                f"not {starts!r}."
-            )
-        return int(starts)
+        return read_count(starts, "starts", most=_MOST_STARTS)
     if isinstance(starts, Mapping):
         leaves, structure = jax.tree.flatten(starts, is_leaf=lambda node: isinstance(node, list))
         starts = [jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True)]
     rows = []
     for start in starts:
-        tree, leaves = reading.parameters(start)
-        names = layout_of(tree, [leaf.shape for leaf in leaves]).all_names
-        if sorted(names) != sorted(layout.all_names):
+        own, values = reading.flat(start)
+        if sorted(own.all_names) != sorted(layout.all_names):
             raise ValueError("Each of starts must have the names and the shapes of p0.")
-        named = dict(zip(names, np.concatenate(leaves, axis=None, dtype=float), strict=True))
+        named = dict(zip(own.all_names, values, strict=True))
         rows.append([named[name] for name in layout.names])
     return np.array(rows).reshape(-1, len(layout.names))
 
@@ -68,8 +63,7 @@ def on_natural_scales(task: Task) -> Task:
         return task
     layout = task.layout
     logged = [name for name, flag in zip(layout.names, log, strict=True) if flag]
-    fixed = [name for name in layout.all_names if name not in layout.names]
-    layout = layout_of(layout.tree, layout.space.shapes, fixed, logged)
+    layout = layout_of(layout.tree, layout.space.shapes, layout.fixed, logged)
     return dataclasses.replace(task, layout=layout, _traced={})
 
 

@@ -1,5 +1,6 @@
 """`linear_fit`: least squares by a QR factorisation of the scaled regressors, refined."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,7 +13,6 @@ from jaxid.estimation.estimates import Estimates
 from jaxid.estimation.fitting import posed
 from jaxid.estimation.result import Fit, solved, warned
 from jaxid.estimation.task import Task, too_few_points
-from jaxid.solvers.status import Status
 from jaxid.uncertainty import covariance
 
 _BLOCK = 2**16  # numbers that are factorised together, in cache
@@ -105,10 +105,11 @@ def _solve(task: Task, design: np.ndarray) -> Estimates:
         rows = np.vstack([rows, task.criterion.strength**0.5 * np.eye(count, count + 1)])
     if len(rows) < count:
         raise too_few_points(samples, task)
-    triangle = _triangle(rows)
-    factor = triangle[:count, :count]
+    size = max(_BLOCK // (count + 1), 8 * (count + 1))
+    whole = triangle(rows[i : i + size] for i in range(0, len(rows), size))
+    factor = whole[:count, :count]
     parts = covariance.decompose(factor)
-    values = parts.root.T @ (parts.root @ factor.T @ triangle[:count, count])
+    values = parts.root.T @ (parts.root @ factor.T @ whole[:count, count])
 
     # Refinement by the seminormal equations. Extended precision is slow, and so kept for problems
     # that are ill conditioned, and the more so the longer they are.
@@ -119,19 +120,7 @@ def _solve(task: Task, design: np.ndarray) -> Estimates:
         values = values + parts.root.T @ (parts.root @ (residuals @ table[:, :-1]))
     squares = ((table[:, -1] - table[:, :-1] @ values) ** 2).astype(float)
 
-    rss, idle = squares[:samples].sum(), ~factor.any(axis=0)
-    numbers = {"cost": squares.sum(), "rss": rss, "dispersion": rss, "misfit": rss}
-    numbers |= {"nobs": samples, "iterations": 0, "distance": 0}
-    numbers["status"] = Status.NO_EFFECT if idle.any() else Status.CONVERGED
-    known = dict.fromkeys(Estimates._fields) | {k: np.float64(v) for k, v in numbers.items()}
-    found = Estimates(**known)._replace(
-        values=values.astype(float),
-        cov=factor,
-        noise=np.zeros(0),
-        at_bound=np.zeros(count),
-        lost=2.0 * idle,
-        factor=factor,
-    )
+    found = Estimates.direct(values, factor, samples, squares[:samples].sum(), cost=squares.sum())
     return found.resolved(task.absolute, parts)
 
 
@@ -155,9 +144,7 @@ def _whitened(task: Task, design: np.ndarray) -> np.ndarray:
     return rows if used.all() else rows[used]
 
 
-def _triangle(rows: np.ndarray) -> Any:
-    """The R of a QR factorisation, from that of each block of rows."""
-    size = max(_BLOCK // rows.shape[1], 8 * rows.shape[1])
-    if len(rows) > size:
-        rows = np.vstack([np.linalg.qr(rows[i : i + size], "r") for i in range(0, len(rows), size)])
-    return np.linalg.qr(rows, "r")
+def triangle(blocks: Iterable[np.ndarray]) -> np.ndarray:
+    """The R of a QR factorisation of a tall matrix, from that of each block of its rows."""
+    first, *others = (np.asarray(np.linalg.qr(block, "r")) for block in blocks)
+    return triangle([np.vstack([first, *others])]) if others else first

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxid.base.arrays import first_index
 from jaxid.base.jacobian import Model
+from jaxid.base.options import counted
 from jaxid.base.parameters import Layout, abridge
 from jaxid.base.program import Constants
 from jaxid.solvers.status import Status
@@ -18,7 +19,7 @@ def describe(
     status: Status, iterations: int, distance: float | None, no_effect: Sequence[str]
 ) -> str:
     """Why a search ended. `no_effect` names the parameters that do not change the model."""
-    after = f"after {iterations} iteration{'s' * (iterations != 1)}"
+    after = f"after {counted(iterations, 'iteration')}"
     away = "short of a minimum"
     if distance is not None and 0 < distance < np.inf:
         away = f"about {distance:.2g} standard errors from a minimum"

@@ -13,6 +13,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from jaxid.base.options import read_choice, read_count
 from jaxid.solvers import curvature, directions, explorers
 from jaxid.solvers.steps import (
     Backtracking,
@@ -75,7 +76,7 @@ def lm(damping: str | None = None, *, scaled: bool = True, geodesic: bool = Fals
     """
     if damping is None and scaled and not geodesic:
         return Method("lm", directions.within_radius)
-    rule = _choice("damping", damping or "nielsen", "nielsen", "fletcher", "trace")
+    rule = read_choice(damping or "nielsen", "damping", ("nielsen", "fletcher", "trace"))
     return Method("lm", directions.Damped(scaled, geodesic), Damping(rule))
 
 
@@ -104,8 +105,8 @@ def newton(
             max(0, ε - λmin) I, and "gershgorin" does so with Gershgorin's bound on λmin.
         hessian: "exact", or "difference" for a symmetrised difference of gradients.
     """
-    mend = _choice("mend", mend, "spectrum", "shift", "gershgorin")
-    differenced = _choice("hessian", hessian, "exact", "difference") == "difference"
+    mend = read_choice(mend, "mend", ("spectrum", "shift", "gershgorin"))
+    differenced = read_choice(hessian, "hessian", ("exact", "difference")) == "difference"
     return Method(
         "newton",
         step_rule=line_search(step),
@@ -147,8 +148,8 @@ def random(seed: int = 0) -> Method:
 
 def grid(points: int | None = None) -> Method:
     """A grid with this many `points` along each axis, about 30,000 in all by default, refined."""
-    if points is not None and points < 2:
-        raise ValueError(f"A grid needs at least 2 points along each axis, not {points}.")
+    if points is not None:
+        points = read_count(points, "points", 2)
     return Method("grid", explorer=explorers.Grid(points))
 
 
@@ -170,13 +171,5 @@ def read_method(method: Any, seed: int = 0) -> Method:
 
 @functools.lru_cache(maxsize=64)
 def _named(name: str, seed: int) -> Method:
-    make = METHODS[_choice("method", name, *METHODS)]
+    make = METHODS[read_choice(name, "method", METHODS)]
     return make(seed) if make in (box, random) else make()
-
-
-def _choice(setting: str, value: str, *allowed: str) -> str:
-    if value not in allowed:
-        raise ValueError(
-            f"{setting} must be one of {', '.join(map(repr, allowed))}, not {value!r}."
-        )
-    return value

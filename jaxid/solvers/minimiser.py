@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -54,7 +53,7 @@ class Minimiser:
     def packed(self, numbers: Array, *rest: Any) -> Array:
         """Solve from one vector into another, since each array has a cost."""
         space = self.model.space
-        edges = np.cumsum([sum(map(math.prod, space.shapes)), len(space.free), len(space.free)])
+        edges = np.cumsum([space.size, len(space.free), len(space.free)])
         *box, limits = jnp.split(numbers, edges.tolist())
         inputs = Inputs._make([*box, *rest])
         free_values, (outcome, iterations, path) = self._search(
@@ -141,7 +140,7 @@ class Minimiser:
 @functools.lru_cache(maxsize=128)
 def _packing(space: Space, rows: int) -> Packing:
     values, free, one = (
-        np.empty(sum(map(math.prod, space.shapes))),
+        np.empty(space.size),
         np.empty(len(space.free)),
         np.empty(()),
     )

@@ -2,23 +2,21 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxid.base import xla
 from jaxid.base.arrays import as_float
-from jaxid.base.parameters import Layout, Names, layout_of
+from jaxid.base.parameters import Layout, Names
 from jaxid.base.reading import Reading, first_reading, read_model
 from jaxid.solvers import curvature, messages
 from jaxid.solvers.methods import Method, read_method
 from jaxid.solvers.minimiser import Inputs, Minimiser
 from jaxid.solvers.objective import MOST_DENSE
-from jaxid.solvers.status import FitWarning, Status
+from jaxid.solvers.status import Status, warn
 from jaxid.solvers.stopping import Limits, read_limits
 
 Function = Callable[[Any, Any], Any]
@@ -112,8 +110,7 @@ def _solve(
 ) -> Solution:
     def read(reading: Reading) -> tuple[Layout, Minimiser, Inputs, Limits]:
         dtype = jax.dtypes.canonicalize_dtype(float)
-        tree, leaves = reading.parameters(p0)
-        layout = layout_of(tree, [leaf.shape for leaf in leaves], fixed, log)
+        layout, values = reading.flat(p0, fixed, log)
         args_tree, arrays = reading.inputs(args)
         arrays = [_cast(reading, array, dtype) for array in arrays]
         model, constants = read_model(function, layout, args_tree, arrays)
@@ -132,9 +129,7 @@ def _solve(
         )
         limits = read_limits(tol, max_iterations, Limits(max_iterations=chosen.max_iterations))
         rows = min(int(limits.max_iterations), 200_000) + 2 if record else 0
-        pieces = [_cast(Reading(), leaf, dtype).ravel() for leaf in leaves]
-        values = (jnp if xla.is_traced(pieces) else np).concatenate(pieces)
-        inputs = Inputs(values, *layout.box(bounds, dtype), constants, own, arrays)
+        inputs = Inputs(values.astype(dtype), *layout.box(bounds, dtype), constants, own, arrays)
         return layout, Minimiser(model, fence, chosen, scalar, rows), inputs, limits
 
     if not xla.is_traced(p0, args, bounds):
@@ -187,9 +182,7 @@ def _on_host(layout: Layout, minimiser: Minimiser, inputs: Inputs, limits: Limit
     if status != Status.CONVERGED:
         idle = [name for name, flag in zip(layout.names, outcome.no_effect, strict=True) if flag]
         distance = None if minimiser.scalar else float(outcome.distance)
-        warnings.warn(
-            messages.describe(status, iterations, distance, idle), FitWarning, stacklevel=4
-        )
+        warn(messages.describe(status, iterations, distance, idle))
     params = layout.build(as_float(values, copy=True))
     path = layout.build(path[: iterations + 2].copy()) if minimiser.rows else None
     return Solution(params, status == Status.CONVERGED, status, cost[()], iterations, path)

@@ -39,8 +39,7 @@ class Normal(NamedTuple):
     @classmethod
     def like(cls, other: Any, square: Array) -> Self:
         """The model with the gradient and the sum of squares of `other`, and `square` for J'J."""
-        edge = jnp.append(other.gradient, other.squares)
-        return cls(jnp.concatenate([jnp.concatenate([square, edge[:-1, None]], 1), edge[None]]))
+        return cls(_bordered(square, other.gradient, other.squares))
 
     def scaled(self, weight: Array) -> Self:
         """The model of `weight` times the sum of squares."""
@@ -85,8 +84,7 @@ class Normal(NamedTuple):
         curvature = self.matrix[:-1, :-1] * unit[:, None] * unit
         gradient = self.gradient * unit + product(curvature, held)
         curvature += damping * jnp.eye(len(scale), dtype=scale.dtype)
-        edge = jnp.append(-gradient, 0)
-        matrix = jnp.concatenate([jnp.concatenate([curvature, edge[:-1, None]], 1), edge[None]])
+        matrix = _bordered(curvature, -gradient, 0)
         return Solve(*linalg.regress_gram(matrix, free, 50 * float(jnp.finfo(scale.dtype).eps)))
 
 
@@ -171,3 +169,9 @@ Quadratic = Normal | Triangular
 def rank_tolerance(dtype: jnp.dtype) -> float:
     """The share of a column of J that rounding alone can make independent of the others."""
     return float(jnp.finfo(dtype).eps) ** 0.77
+
+
+def _bordered(square: Array, side: Array, corner: Any) -> Array:
+    """The symmetric matrix with one more row and column."""
+    last = jnp.append(side, corner)
+    return jnp.concatenate([jnp.concatenate([square, side[:, None]], 1), last[None]])

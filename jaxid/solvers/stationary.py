@@ -10,7 +10,6 @@ import numpy as np
 from jaxid.base import xla
 from jaxid.base.arrays import as_array, as_float
 from jaxid.base.jacobian import Model
-from jaxid.base.parameters import layout_of
 from jaxid.base.reading import Reading, first_reading, read_model
 
 _FLAT = 1e-10  # an eigenvalue of the scaled Hessian that counts as zero
@@ -42,14 +41,12 @@ def classify(cost: Callable[[Any, Any], Any], p: Any, args: Any = None) -> Class
     """
 
     def derivatives(reading: Reading) -> tuple[np.ndarray, ...]:
-        tree, leaves = reading.parameters(p)
-        layout = layout_of(tree, [leaf.shape for leaf in leaves])
+        layout, values = reading.point(p)
         args_tree, arrays = reading.inputs(args)
         arrays = [reading.cast(array, np.float64) for array in arrays]
         model, constants = read_model(cost, layout, args_tree, arrays)
         if model.samples != 1:
             raise ValueError(f"cost must return one real number, not {model.samples}.")
-        values = np.concatenate(leaves, axis=None, dtype=np.float64)
         return values, *map(np.asarray, _derivatives(model, constants, values, arrays))
 
     with xla.precision():

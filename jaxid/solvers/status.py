@@ -1,6 +1,11 @@
 """How a search ended."""
 
 import enum
+import os
+import sys
+import warnings
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Status(enum.IntEnum):
@@ -27,3 +32,11 @@ class Status(enum.IntEnum):
 
 class FitWarning(UserWarning):
     """A fit, or some members of a batch, did not succeed."""
+
+
+def warn(message: str) -> None:
+    """Issue a `FitWarning` at the user's own line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FitWarning, stacklevel=level)

@@ -11,6 +11,8 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxid.base.options import read_choice
+
 LEAST_GAIN = 1e-4  # a trial that gains less is rejected
 
 Along = Callable[[Array], Array]  # the cost at a multiple of the step
@@ -178,8 +180,4 @@ _NAMED = {"full": Full(), "exact": Exact(), "backtracking": Backtracking(), "par
 
 def line_search(step: str | LineSearch) -> LineSearch:
     """Read a method's `step` setting."""
-    if isinstance(step, LineSearch):
-        return step
-    if step not in _NAMED:
-        raise ValueError(f"step must be one of {', '.join(map(repr, _NAMED))}, not {step!r}.")
-    return _NAMED[step]
+    return step if isinstance(step, LineSearch) else _NAMED[read_choice(step, "step", _NAMED)]

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxid.base import xla
-from jaxid.base.parameters import flatten_parameters, layout_of
+from jaxid.base.parameters import flatten_parameters
+from jaxid.base.reading import Reading
 from jaxid.solvers.pure import Solution
 
 _POINTS = 200
@@ -34,11 +35,7 @@ def plot_paths(
     solutions = {"path": solutions} if isinstance(solutions, Solution) else solutions
     if any(solution.path is None for solution in solutions.values()):
         raise ValueError("A solution has no path. Solve with record=True.")
-    tree, leaves = flatten_parameters(next(iter(solutions.values())).params)
-    layout, end = (
-        layout_of(tree, [leaf.shape for leaf in leaves]),
-        np.concatenate(leaves, axis=None),
-    )
+    layout, end = Reading().flat(next(iter(solutions.values())).params)
     shown = [i for name in names or layout.names[:2] for i in layout.select(name, "names")]
     if len(shown) != 2:
         raise ValueError(f"A contour plot needs two parameters, not {len(shown)}.")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxid.base.options import read_choice
 from jaxid.display.report import Report, Shown
 from jaxid.estimation.inference import resampling
 from jaxid.estimation.result import Fit
@@ -21,8 +22,7 @@ class Ranking(Shown):
 
     def best(self, criterion: str = "aicc") -> Any:
         """The label of the best fit by "aic", "aicc", "bic", "fpe" or "cv"."""
-        if criterion not in _SCORES:
-            raise ValueError(f"criterion must be one of {', '.join(_SCORES)}, not {criterion!r}.")
+        read_choice(criterion, "criterion", _SCORES)
         column = [row[criterion] for row in self.scores.values()]
         if np.isnan(column).any():
             raise ValueError(f"Not every fit has a score by {criterion!r}. Try 'cv'.")

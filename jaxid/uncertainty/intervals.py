@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxid.base.options import read_level
+
 
 def quantile(level: float, dof: Any, known: bool) -> Any:
     """The half-width of a central interval in standard errors: Student's, unless noise is known."""
     from scipy import special
 
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level}.")
-    upper = (1 + level) / 2
+    upper = (1 + read_level(level)) / 2
     if known:
         return np.full(np.shape(dof), special.ndtri(upper))
     distinct, which = np.unique(np.maximum(dof, 1), return_inverse=True)
@@ -29,7 +29,7 @@ class Derived(NamedTuple):
 
 def ellipse(centre: np.ndarray, cov: np.ndarray, level: float, dof: int, known: bool) -> np.ndarray:
     """Points around the joint confidence region of two parameters, as two rows."""
-    quantile(level, dof, known)
+    level = read_level(level)
     square = -2 * np.log1p(-level) if known else dof * np.expm1(-2 * np.log1p(-level) / max(dof, 1))
     errors, angle = np.sqrt(np.diagonal(cov)), np.linspace(0, 2 * np.pi, 201)
     lean = np.arccos(np.clip(cov[0, 1] / errors.prod(), -1, 1))

@@ -43,7 +43,7 @@ def fit_maps(read: Read, dim: Any, arguments: dict[str, Any]) -> FitMaps:
     batch.check_shared(task)
     if not any(map(_is_lazy, arrays.values())):
         table = _fit_chunk(read, arguments, keep_cov, rank, arrays, progress=progress)
-        return FitMaps(table, task.layout, cube).checked(depth=2)
+        return FitMaps(table, task.layout, cube).warned()
     if progress:
         raise ValueError("progress cannot follow a lazy fit. Use one of Dask's progress bars.")
 

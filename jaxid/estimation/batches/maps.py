@@ -1,7 +1,6 @@
 """`FitMaps`: the results of a batch as maps, which may be lazy and labelled."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from jaxid.display import report
 from jaxid.estimation.batches.cubes import Cube
 from jaxid.estimation.result import Fit
 from jaxid.estimation.task import Task
-from jaxid.solvers.status import FitWarning, Status
+from jaxid.solvers.status import Status, warn
 
 _COUNTS = ("iterations", "nobs", "dof")
 _STATISTICS = ("rss", "cost", "loglik", "aic", "bic")
@@ -119,7 +118,7 @@ class FitMaps:
         """The maps in memory, with one warning if any fit failed. `options` go to Dask."""
         if not self._is_lazy:
             return self
-        return dataclasses.replace(self, _table=self._table.compute(**options)).checked()
+        return dataclasses.replace(self, _table=self._table.compute(**options)).warned()
 
     def persist(self, **options: Any) -> "FitMaps":
         """The same lazy maps, with the fits running or done in the workers' memory."""
@@ -127,10 +126,10 @@ class FitMaps:
             return self
         return dataclasses.replace(self, _table=self._table.persist(**options))
 
-    def checked(self, depth: int = 1) -> "FitMaps":
-        """These maps, after a warning if any fit failed, for the caller `depth` levels up."""
+    def warned(self) -> "FitMaps":
+        """These maps, after a warning if any fit failed."""
         if not np.all(self._table["status"] == Status.CONVERGED.value):
-            warnings.warn(self.message, FitWarning, stacklevel=depth + 2)
+            warn(self.message)
         return self
 
     def to_xarray(self) -> Any:
@@ -158,10 +157,8 @@ class FitMaps:
         return not isinstance(self._table, np.ndarray)
 
     def _leaves(self, field: str) -> dict[str, Any]:
-        paths = [
-            "p" + path if path[:1] in ("", "[") else path for path in self._layout.tree.paths()
-        ]
-        leaves = zip(paths, self._layout.space.split(self._table[field]), strict=True)
+        layout = self._layout
+        leaves = zip(layout.leaf_names, layout.space.split(self._table[field]), strict=True)
         return {path: self._cube.label(leaf, path) for path, leaf in leaves}
 
     def _by_name(self, field: str) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxid.base.arrays import MOST_OUTPUTS, frozen
+from jaxid.base.options import read_choice
 from jaxid.base.parameters import Names
 from jaxid.criteria.noise import read_noise
 from jaxid.criteria.robust import OUTLYING
@@ -18,7 +18,7 @@ from jaxid.estimation import prediction
 from jaxid.estimation.findings import Findings, plain
 from jaxid.estimation.inference import posterior, profiles, resampling
 from jaxid.estimation.task import BatchAxis, Inputs, Task, prepared, read_inputs
-from jaxid.solvers.status import FitWarning
+from jaxid.solvers.status import warn
 from jaxid.uncertainty import covariance, intervals
 
 
@@ -42,8 +42,7 @@ class Inferences(Findings):
         A "confidence" band holds the true curve, and a "prediction" band a new measurement. Where
         the fit's noise differs among samples, the latter needs the `sigma` of the new ones.
         """
-        if kind not in ("confidence", "prediction"):
-            raise ValueError(f"kind must be 'confidence' or 'prediction', not {kind!r}.")
+        read_choice(kind, "kind", ("confidence", "prediction"))
         inputs = None if x is ... else self._inputs(x, None)
         centre, variance = self.predict(x), self._variance(self._task, inputs)
         if kind == "prediction":
@@ -68,19 +67,17 @@ class Inferences(Findings):
         likelihood, and so a model's curvature. "bootstrap" takes percentiles of `draws` refits.
         """
         task, quantile = self._task, self._quantile(level)
-        if method == "wald":
+        if read_choice(method, "method", ("wald", "profile", "bootstrap")) == "wald":
             free = task.layout.free
             values, errors = (np.asarray(a)[..., free] for a in (self._found.values, self._errors))
             half_width = quantile[..., None] * errors
             ends: Any = intervals.wald(
                 values, half_width, task.layout.space.log, task.low, task.high
             )
-        elif method in ("profile", "bootstrap"):
+        else:
             ends = np.moveaxis(
                 self._each(lambda fit: fit._refitted(method, level, draws, seed)), -2, 0
             )
-        else:
-            raise ValueError(f"method must be 'wald', 'profile' or 'bootstrap', not {method!r}.")
         low, high = map(self._by_name, ends)
         return {name: (low[name], high[name]) for name in self.names}
 
@@ -170,7 +167,7 @@ class Inferences(Findings):
         refits = resampling.bootstrap(task, found, draws, seed)
         if len(refits) < 0.9 * draws:
             message = f"Only {len(refits)} of {draws} bootstrap refits converged."
-            warnings.warn(f"{message} The intervals may be too narrow.", FitWarning, stacklevel=5)
+            warn(f"{message} The intervals may be too narrow.")
         box = np.array([task.low, task.high])
         ends = (
             np.quantile(refits, [(1 - level) / 2, (1 + level) / 2], axis=0) if len(refits) else box

@@ -1,7 +1,6 @@
 """Posterior draws by BlackJAX's No-U-Turn sampler, and the estimates that follow from them."""
 
 import dataclasses
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,17 +10,18 @@ import numpy as np
 from jax import Array
 
 from jaxid.base import xla
+from jaxid.base.options import read_count, read_level
 from jaxid.base.parameters import Layout
+from jaxid.base.xla import FLOAT64
 from jaxid.display.report import Report, Shown
 from jaxid.estimation.estimates import Estimates
 from jaxid.estimation.kernel import Plan
 from jaxid.estimation.task import Task
 from jaxid.solvers.pure import minimize
 from jaxid.solvers.quadratic import Normal
-from jaxid.solvers.status import FitWarning
+from jaxid.solvers.status import warn
 from jaxid.uncertainty import covariance
 
-_FLOAT64 = np.dtype(np.float64)
 _MOST_RHAT = 1.05
 
 
@@ -57,6 +57,7 @@ class Posterior(Shown):
 
     def interval(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
         """For each name, the central credible interval."""
+        level = read_level(level)
         ends = np.quantile(self._free, [(1 - level) / 2, (1 + level) / 2], axis=0)
         return dict(zip(self._layout.names, zip(*ends.tolist(), strict=True), strict=True))
 
@@ -66,7 +67,7 @@ class Posterior(Shown):
         def risk(estimate: Any, values: Array) -> Array:
             return jnp.mean(jax.vmap(lambda row: cost(estimate, self._layout.build(row)))(values))
 
-        fixed = [name for name in self._layout.all_names if name not in self._layout.names]
+        fixed = self._layout.fixed
         return minimize(risk, self.mean, self._values, fixed=fixed, method="nelder_mead").params
 
     def plot(self) -> Any:
@@ -95,8 +96,7 @@ def sample(task: Task, found: Estimates, draws: int, chains: int, seed: int) -> 
 
     if not task.criterion.is_likelihood:
         raise ValueError(f"A posterior needs a likelihood, which {task.criterion.label} is not.")
-    if draws < 4 or chains < 2:
-        raise ValueError("To judge convergence, draws must be at least 4 and chains at least 2.")
+    draws, chains = read_count(draws, "draws", 4), read_count(chains, "chains", 2)
     space, free = task.layout.space, found.values[task.layout.free]
     slope = np.where(space.log, free, 1)
     cov = covariance.rescaled(found.cov, found.level(task.absolute)) / np.outer(slope, slope)
@@ -140,14 +140,14 @@ def sample(task: Task, found: Estimates, draws: int, chains: int, seed: int) -> 
     posterior = Posterior(task.layout, values, rhats, sizes, int(divergent.sum()))
     if not posterior.converged:
         advice = "Take more draws, or give a prior to what the data do not determine."
-        warnings.warn(f"{posterior._report().headline} {advice}", FitWarning, stacklevel=3)
+        warn(f"{posterior._report().headline} {advice}")
     return posterior
 
 
 def _log_density(task: Task, centre: Array) -> Callable[[Array], Array]:
     """That of a point. An unknown noise level has Jeffreys's prior, and is integrated out."""
-    plan, shared = Plan.of(task, Normal, _FLOAT64)
-    member = jax.tree.map(jnp.asarray, task.arrays(_FLOAT64)[0])
+    plan, shared = Plan.of(task, Normal, FLOAT64)
+    member = jax.tree.map(jnp.asarray, task.arrays(FLOAT64)[0])
     setup = plan.set_up(member)
     data = dataclasses.replace(plan, penalty=None).objective(shared, member, setup)
     memo = plan.criterion.blank(Normal.blank(centre), plan.shape)

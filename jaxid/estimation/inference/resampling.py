@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxid.base import xla
 from jaxid.base.arrays import MOST_OUTPUTS
+from jaxid.base.options import read_count
 from jaxid.criteria.orthogonal import Orthogonal
 from jaxid.criteria.robust import Resistant
 from jaxid.estimation import prediction, staging
@@ -16,8 +17,7 @@ from jaxid.solvers.status import Status
 
 def bootstrap(task: Task, found: Estimates, draws: int, seed: int) -> np.ndarray:
     """The free values of each refit that converged, to data drawn around the fitted model."""
-    if draws < 2:
-        raise ValueError(f"draws must be at least 2, not {draws}.")
+    draws = read_count(draws, "draws", 2)
     task, rng = task.continued(found.values), np.random.default_rng(seed)
     centre, y = prediction.predict(task, found.values, None), task.data()
     rows = []
@@ -32,8 +32,7 @@ def bootstrap(task: Task, found: Estimates, draws: int, seed: int) -> np.ndarray
 def held_out_residuals(task: Task, found: Estimates, folds: int, seed: int) -> np.ndarray:
     """Each sample's residual from a fit to the other folds. Rows are dealt out at random."""
     y, task = task.data(), task.continued(found.values)
-    if folds < 2:
-        raise ValueError(f"folds must be at least 2, not {folds}.")
+    folds = read_count(folds, "folds", 2)
     fold = np.random.default_rng(seed).permutation(len(y)) % folds
     residuals = np.full_like(y, np.nan)
     for part in task.chunks(min(folds, len(y))):
