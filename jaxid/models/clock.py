@@ -1,11 +1,12 @@
-"""The times of a record's samples, and the even grid that they lie on, if there is one."""
+"""Times as people hold them, and the even grid that they lie on, if there is one."""
 
 import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxid.base.arrays import as_array, as_float, first_index
+from jaxid.base import xla
+from jaxid.base.arrays import as_array, as_finite, as_real
 
 _SECOND = np.timedelta64(1, "s")
 _JITTER = 0.3  # of an interval: how far a time stamp may lie from its place on the grid
@@ -19,49 +20,71 @@ class Grid(NamedTuple):
     ticks: np.ndarray
 
 
-def read_duration(dt: Any, name: str = "dt") -> float:
-    """One positive number. A duration is taken in seconds."""
-    if isinstance(dt, datetime.timedelta):
-        dt = dt.total_seconds()
-    elif isinstance(dt, np.timedelta64):
-        dt = dt / _SECOND
-    value = as_float(as_array(dt, name))
-    if value.shape or not 0 < value < np.inf:
+def is_date(value: Any) -> bool:
+    """Whether `value` is one point of the calendar."""
+    return isinstance(value, datetime.date | np.datetime64)
+
+
+def is_coarse(t: Any) -> Any:
+    """Whether float32 runs these times together, as it does seconds since 1970. May be traced."""
+    xp = xla.namespace(t)
+    known = xp.where(xp.isnan(t), t.ravel()[0], t)
+    rounding, span = np.finfo(np.float32).eps * xp.max(abs(known)), xp.ptp(known)
+    return (rounding > 0.25 * span / t.size) & ((span > 0) | ((rounding > 1) & (t.size > 1)))
+
+
+def read_stamps(value: Any, name: str) -> np.ndarray:
+    """Times of any shape, as an array of numbers, of dates in UTC or of durations."""
+    zoned = hasattr(getattr(value, "dtype", None), "tz")
+    array = np.asarray(value, "datetime64[ns]" if zoned else None)
+    first = array.flat[0] if array.size and array.dtype == object else None
+    if isinstance(first, datetime.timedelta):
+        return array.astype("timedelta64[us]")
+    if is_date(first):
+        naive = [
+            d.astimezone(datetime.UTC).replace(tzinfo=None) if getattr(d, "tzinfo", None) else d
+            for d in array.flat
+        ]
+        return np.array(naive, "datetime64[us]").reshape(array.shape)
+    if array.dtype.kind in "mM":
+        return array
+    array = as_array(value, name)
+    if array.dtype == np.float32 and array.size and is_coarse(array):
+        raise ValueError(f"{name} is float32, which is too coarse for its spacing. Use float64.")
+    return array
+
+
+def in_seconds(stamps: np.ndarray, name: str) -> np.ndarray:
+    """Durations in seconds, and numbers as they are, in float64."""
+    if stamps.dtype.kind != "m":
+        return as_real(stamps, name)
+    if np.datetime_data(stamps.dtype)[0] in "YM":
+        raise ValueError(f"{name} is in months or years, which differ in length. Give numbers.")
+    return np.asarray(stamps / _SECOND)
+
+
+def read_duration(dt: Any, name: str = "dt") -> Any:
+    """One positive float, which may be traced. A duration is taken in seconds."""
+    if type(dt) is float and 0 < dt < np.inf:
+        return dt
+    traced = xla.is_traced(dt)
+    value = as_real(dt, name) if traced else in_seconds(read_stamps(dt, name), name)
+    if value.shape or not (traced or 0 < value < np.inf):
         hint = " For an array of times, use t=." if value.shape else ""
         raise ValueError(f"{name} must be one positive number, not {dt}.{hint}")
-    return float(value)
+    return value if traced else float(value)
 
 
-def is_dated(t: Any) -> bool:
-    """Whether `t` is an array or an index of dates or durations."""
-    return getattr(getattr(t, "dtype", None), "kind", "") in ("m", "M")
-
-
-def read_times(t: Any, count: int) -> np.ndarray:
-    """Rising times in float64. Dates become seconds since the first, and durations seconds."""
-    raw = np.asarray(t, "datetime64[ns]" if hasattr(getattr(t, "dtype", None), "tz") else None)
-    if raw.ndim == 1 and raw.size and isinstance(raw[0], datetime.date):
-        # Python subtracts two dates of one zone by the wall clock, which summer time moves.
-        dates = [d.astimezone(datetime.UTC) if getattr(d, "tzinfo", None) else d for d in raw]
-        raw = np.array([date - dates[0] for date in dates])
-    if raw.ndim == 1 and raw.size and isinstance(raw[0], datetime.timedelta):
-        raw = raw.astype("timedelta64[us]")
-    if raw.dtype.kind == "M":
-        raw = raw - raw.flat[0]
-    if raw.dtype.kind == "m" and np.datetime_data(raw.dtype)[0] in "YM":
-        raise ValueError("t is in months or years, which differ in length. Give dt instead.")
-    raw = raw / _SECOND if raw.dtype.kind == "m" else as_array(t, "t")
-    if raw.shape != (count,):
-        raise ValueError(f"t has shape {raw.shape}, but y has {count} samples.")
-    times = as_float(raw, copy=True)
-    if not np.isfinite(times).all():
-        raise ValueError(f"t{first_index(~np.isfinite(times))} is not finite.")
-    if raw.dtype.kind == "f" and raw.itemsize < 8 and count > 1:
-        rounding = np.spacing(np.abs(raw).max())
-        if rounding > 0.25 * np.ptp(times) / (count - 1):
-            raise ValueError(
-                f"t is {raw.dtype}, which is too coarse for its spacing. Read it as float64."
-            )
+def read_times(t: Any, count: int) -> Any:
+    """The rising times of `count` samples, which may be traced. Dates count from the first."""
+    traced = xla.is_traced(t)
+    stamps = as_real(t, "t") if traced else read_stamps(t, "t")
+    if stamps.shape != (count,):
+        raise ValueError(f"t has shape {stamps.shape}, but y has {count} samples.")
+    if traced:
+        return stamps
+    elapsed = stamps - stamps[0] if stamps.dtype.kind == "M" else stamps
+    times = as_finite(in_seconds(elapsed, "t"), "t").copy()
     if (back := np.diff(times) <= 0).any():
         i = int(np.argmax(back)) + 1
         raise ValueError(
@@ -78,9 +101,14 @@ def grid_of(times: np.ndarray) -> Grid | None:
         return None
     if len(steps) > 1 and (even := _through(elapsed, np.arange(len(times)), steps)):
         return even
-    typical = np.quantile(steps, 0.5, method="lower")
-    typical = np.mean(steps[np.abs(steps / typical - 1) < 0.5])
-    counts = np.round(steps / typical).astype(int)
+    # Where most rows are lacking, the least step is still a common one, and divides all the others.
+    multiples = steps / steps.min()
+    if np.allclose(multiples, np.rint(multiples), 0, 1e-6) and np.mean(multiples < 1.5) > 0.2:
+        counts = np.rint(multiples).astype(int)
+    else:
+        typical = np.quantile(steps, 0.5, method="lower")
+        typical = np.mean(steps[np.abs(steps / typical - 1) < 0.5])
+        counts = np.rint(steps / typical).astype(int)
     if counts.min() < 1:
         return None
     return _through(elapsed, np.concatenate([[0], np.cumsum(counts)]), steps)

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxid.base.arrays import as_array, as_float, first_index, frozen
+from jaxid.base.arrays import as_array, as_real, first_index, frozen
+from jaxid.base.options import counted, read_choice
 from jaxid.models import clock, conditioning
-from jaxid.models.matrices import counted, read_vector
+from jaxid.models.matrices import read_vector
 
 Channels = str | int | Sequence[str | int] | None
 
@@ -21,7 +22,7 @@ class Data:
             NaN or a mask marks a missing value. A time series has no `u`.
         dt, t: The sampling interval, or the time of each sample. Dates and durations become
             seconds. With neither, the times are those of a pandas index of dates, durations or
-            floats, and otherwise `dt` is 1.
+            floats, and otherwise `dt` is 1. Rows that any rising index lacks are a gap.
         u0: The level of each input before the record, as for a step test that begins at the step.
         y_names, u_names: The channels' names, by default those of the pandas objects.
         hold: The input between samples: "zero" if it is held, "linear" if it is interpolated.
@@ -133,8 +134,7 @@ class Data:
 
     def detrend(self, kind: str = "constant") -> "Data":
         """The record less each channel's mean, or with "linear" less its straight line."""
-        if kind not in ("constant", "linear"):
-            raise ValueError(f"kind must be 'constant' or 'linear', not {kind!r}.")
+        read_choice(kind, "kind", ("constant", "linear"))
         y, u = (conditioning.trend(self.t, s, kind) for s in (self.outputs, self.inputs))
         u0 = None if self.u0 is None else self.u0 - u[0]
         return self._with_signals(self.outputs - y, self.inputs - u, u0=u0)
@@ -218,12 +218,10 @@ def read_records(data: Any) -> list[Data]:
 
 def read_signals(value: Any, name: str) -> np.ndarray:
     """A vector, or samples by channels, as a frozen copy in float64."""
-    array = as_array(value, name)
-    if array.dtype.kind == "c":
-        raise TypeError(f"{name} must be real.")
+    array = as_real(as_array(value, name), name)
     if array.ndim not in (1, 2) or not array.size:
         raise ValueError(f"{name} must be a vector, or samples by channels, not {array.shape}.")
-    array = np.ascontiguousarray(as_float(array, copy=True))
+    array = np.array(array, order="C")
     if np.isinf(array).any():
         raise ValueError(
             f"{name}{first_index(np.isinf(array))} is infinite. Mark a missing value with NaN."
@@ -233,27 +231,34 @@ def read_signals(value: Any, name: str) -> np.ndarray:
 
 def read_hold(hold: str) -> str:
     """Read the `hold` option."""
-    if hold not in ("zero", "linear"):
-        raise ValueError(f"hold must be 'zero' or 'linear', not {hold!r}.")
-    return hold
+    return read_choice(hold, "hold", ("zero", "linear"))
 
 
 def _read_clock(y: Any, dt: Any, t: Any, count: int) -> tuple[np.ndarray, clock.Grid | None]:
     if dt is not None and t is not None:
         raise ValueError("Give dt or t, not both.")
     index = y.index if hasattr(y, "iloc") else None
-    if t is None and index is not None and (clock.is_dated(index) or index.dtype.kind == "f"):
+    if t is None and index is not None and index.dtype.kind in "mMf":
         t = index
     if t is None:
-        grid = clock.Grid(clock.read_duration(1.0 if dt is None else dt), np.arange(count))
-        return grid.dt * grid.ticks, grid
-    times = clock.read_times(t, count)
-    found = clock.grid_of(times)
-    if dt is None:
-        return times, found
+        found = _row_numbers(index)
+    else:
+        times = clock.read_times(t, count)
+        found = clock.grid_of(times)
+        if dt is None:
+            return times, found
     # `dt` sets the unit, and the index still shows where samples are lacking.
-    grid = clock.Grid(clock.read_duration(dt), found.ticks if found else np.arange(count))
+    interval = clock.read_duration(1.0 if dt is None else dt)
+    grid = clock.Grid(interval, found.ticks if found else np.arange(count))
     return grid.dt * grid.ticks, grid
+
+
+def _row_numbers(index: Any) -> clock.Grid | None:
+    """The grid of a rising index of integers or periods, which shows the rows that were dropped."""
+    if index is None or not (index.dtype.kind in "iu" or hasattr(index, "to_timestamp")):
+        return None
+    numbers = np.asarray(index.astype("int64"))
+    return clock.grid_of(1.0 * (numbers - numbers[0])) if (np.diff(numbers) > 0).all() else None
 
 
 def _read_names(names: Any, source: Any, stem: str, count: int) -> tuple[str, ...]:
@@ -270,7 +275,7 @@ def _read_names(names: Any, source: Any, stem: str, count: int) -> tuple[str, ..
 def _positions(chosen: Channels, names: tuple[str, ...], what: str) -> Any:
     if chosen is None:
         return list(range(len(names)))
-    if not isinstance(chosen, str | int):
+    if not isinstance(chosen, str | int | np.integer):
         return [_positions(one, names, what) for one in chosen]
     if chosen not in names and chosen not in range(len(names)):
         raise ValueError(f"{what} has no channel {chosen!r}. Its channels are {list(names)}.")

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxid.base.arrays import as_finite
 from jaxid.models import clock, realisation
 from jaxid.models.channel import Channel
 from jaxid.models.linear import LinearModel
-from jaxid.models.matrices import finite, read_vector
+from jaxid.models.matrices import read_vector
 from jaxid.models.realisation import Block, Part, Realisation, padded
 from jaxid.models.state_space import StateSpace
 
@@ -57,7 +58,7 @@ class Innovations(LinearModel):
         if plant.varying:
             raise ValueError(f"{', '.join(plant.varying)} must not vary in time.")
         shape = plant.states, plant.outputs
-        K = np.zeros(shape) if K is None else finite(K, "K").copy()
+        K = np.zeros(shape) if K is None else as_finite(K, "K").copy()
         if K.shape != shape and (K.ndim > 1 or K.size != max(shape) or min(shape) > 1):
             raise ValueError(f"K has shape {K.shape}, but it must be states by outputs, {shape}.")
         if dt is None and K.any():
@@ -210,7 +211,7 @@ def _logarithm(A: np.ndarray) -> np.ndarray:
 
 def read_delays(delay: Any, dt: float | None) -> np.ndarray:
     """Delays in units of time. Those of a discrete model are whole samples."""
-    delay = finite(delay, "delay")
+    delay = as_finite(delay, "delay")
     if (delay < 0).any():
         raise ValueError(f"delay must be zero or more, not {delay.min():g}.")
     if dt is not None and not np.allclose(delay / dt, np.rint(delay / dt), rtol=0, atol=1e-6):

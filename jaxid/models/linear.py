@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from jaxid.base.arrays import as_finite
+from jaxid.base.options import counted, read_count
 from jaxid.models import clock, responses, running, tracks
 from jaxid.models.channel import Channel
 from jaxid.models.data import Data, read_hold, read_signals
-from jaxid.models.matrices import counted, finite, read_covariance, read_vector
+from jaxid.models.matrices import read_covariance, read_vector
 from jaxid.models.realisation import Realisation, absorbed
 
 if TYPE_CHECKING:
@@ -95,7 +97,7 @@ class LinearModel(abc.ABC):
         """The two-sided spectral density of H e in each output, per cycle, at angular `w`."""
         dt = self._interval(None)
         A, _, C, _, K, *_ = self.realise(dt)
-        z = np.exp(1j * dt * np.atleast_1d(finite(w, "w")))[:, None, None]
+        z = np.exp(1j * dt * np.atleast_1d(as_finite(w, "w")))[:, None, None]
         H = C @ np.linalg.solve(z * np.eye(len(A)) - A, K + 0 * z) + np.eye(self.outputs)
         return self._shaped(dt * np.einsum("wij,jk,wik->wi", H, self.noise_cov, H.conj()).real)
 
@@ -312,8 +314,4 @@ def read_horizon(horizon: Any) -> int | None:
     """A whole number of samples, or None for simulation."""
     if horizon is None or (isinstance(horizon, numbers.Real) and horizon == np.inf):
         return None
-    if not isinstance(horizon, numbers.Real) or float(horizon) < 1 or float(horizon) % 1:
-        raise ValueError(
-            f"horizon must be 1 or more samples, or None to simulate, not {horizon!r}."
-        )
-    return int(float(horizon))
+    return read_count(horizon, "horizon")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxid.models.matrices import finite
+from jaxid.base.arrays import as_finite
 
 Table = list[list[Any]]
 
@@ -34,7 +34,7 @@ def read_polynomials(value: Any, name: str, rows: int, columns: int) -> Table:
         )
     while _depth(value) < 3:
         value = [value]
-    table = [[finite(entry, name).copy() for entry in row] for row in value]
+    table = [[as_finite(entry, name).copy() for entry in row] for row in value]
     if any(len(row) != columns or any(entry.ndim != 1 for entry in row) for row in table):
         raise ValueError(f"{name} must hold {rows} by {columns} vectors of coefficients.")
     return table

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxid.base import xla
+from jaxid.base.xla import namespace
 from jaxid.filters.dense import repeat, times
 
 _DOUBLINGS = 48  # enough for rates up to 1e9 a sample
@@ -47,11 +47,6 @@ class Part(NamedTuple):
     block: Block
     output: int
     columns: Sequence[int]
-
-
-def namespace(*trees: Any) -> Any:
-    """`jax.numpy` if anything is traced, and else NumPy."""
-    return jnp if xla.is_traced(trees) else np
 
 
 def padded(coefficients: Any, before: int, length: int) -> Any:

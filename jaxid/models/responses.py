@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxid.models.matrices import finite
+from jaxid.base.arrays import as_finite
+from jaxid.base.options import read_level
 
 if TYPE_CHECKING:
     from jaxid.models.linear import LinearModel
@@ -88,8 +89,7 @@ def _each(model: "LinearModel", function: Callable[[Any], np.ndarray]) -> np.nda
 def _band(centre: np.ndarray, changes: list[np.ndarray], level: float) -> Any:
     from scipy.special import ndtri
 
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, as in 0.95, not {level!r}.")
+    level = read_level(level)
     if not changes:
         return None
     half_width = ndtri((1 + level) / 2) * np.linalg.norm(changes, axis=0) / NUDGE
@@ -97,7 +97,7 @@ def _band(centre: np.ndarray, changes: list[np.ndarray], level: float) -> Any:
 
 
 def _axis(values: Any, name: str) -> np.ndarray:
-    array = np.atleast_1d(finite(values, name))
+    array = np.atleast_1d(as_finite(values, name))
     if array.ndim != 1 or not array.size:
         raise ValueError(f"{name} must be a vector, not of shape {array.shape}.")
     return array

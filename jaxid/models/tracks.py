@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxid.base.options import read_choice
 from jaxid.models.conditioning import filled
 from jaxid.models.data import Data
 from jaxid.models.predictor import Track
 
-INITIAL = ("auto", "estimate", "rest")
 _FINER = 16  # grid points to a typical step of uneven times
 _MOST_PADDING = 100  # grid points to a sample
 
@@ -81,8 +81,7 @@ def common_interval(records: list[Data], continuous: bool) -> float:
 
 def on_grid(data: Data, dt: float, initial: str) -> Record:
     """`data` on a grid of interval `dt`. `initial` is the rule for the state at its start."""
-    if initial not in INITIAL:
-        raise ValueError(f"initial must be one of {INITIAL}, not {initial!r}.")
+    read_choice(initial, "initial", ("auto", "estimate", "rest"))
     own = data.grid is not None and abs(data.grid.dt / dt - 1) < 0.01
     ticks = data.grid.ticks if data.grid and own else np.rint((data.t - data.t[0]) / dt).astype(int)
     if ticks[-1] > _MOST_PADDING * len(ticks):

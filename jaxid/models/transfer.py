@@ -5,12 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxid.base.xla import namespace
 from jaxid.models import clock, nesting, realisation
 from jaxid.models.channel import Channel
 from jaxid.models.innovations import Innovations, read_delays
 from jaxid.models.linear import LinearModel
 from jaxid.models.nesting import nested, read_polynomials
-from jaxid.models.realisation import Part, Realisation, delay_line, monic, namespace, padded
+from jaxid.models.realisation import Part, Realisation, delay_line, monic, padded
 
 
 class TransferFunction(LinearModel):

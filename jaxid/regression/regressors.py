@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from jaxid.base.arrays import as_array, as_float
+from jaxid.base.options import read_count
 
 __all__ = ["arx", "bilinear", "fir", "polynomial"]
 
 
 def polynomial(x: Any, degree: int) -> np.ndarray:
     """The columns 1, x, ..., x^degree."""
-    return _signal(x, "x")[:, None] ** np.arange(_order(degree, "degree") + 1)
+    return _signal(x, "x")[:, None] ** np.arange(read_count(degree, "degree", 0) + 1)
 
 
 def fir(u: Any, taps: int, *, delay: int = 0) -> np.ndarray:
@@ -25,7 +26,8 @@ def fir(u: Any, taps: int, *, delay: int = 0) -> np.ndarray:
     >>> regressors.fir([1, 2, 3], 2).tolist()
     [[1.0, 0.0], [2.0, 1.0], [3.0, 2.0]]
     """
-    return _lagged(_signal(u, "u"), _order(delay, "delay"), _order(taps, "taps"))
+    delay, taps = read_count(delay, "delay", 0), read_count(taps, "taps", 0)
+    return lagged(_signal(u, "u"), delay, taps).T.copy()
 
 
 def arx(y: Any, u: Any, na: int, nb: int, nk: int = 1) -> np.ndarray:
@@ -33,21 +35,23 @@ def arx(y: Any, u: Any, na: int, nb: int, nk: int = 1) -> np.ndarray:
     y, u = _signal(y, "y"), _signal(u, "u")
     if len(y) != len(u):
         raise ValueError(f"y has {len(y)} samples, but u has {len(u)}.")
-    return np.hstack(
-        [-_lagged(y, 1, _order(na, "na")), _lagged(u, _order(nk, "nk"), _order(nb, "nb"))]
-    )
+    na, nb, nk = read_count(na, "na", 0), read_count(nb, "nb", 0), read_count(nk, "nk", 0)
+    return np.hstack([-lagged(y, 1, na).T, lagged(u, nk, nb).T])
 
 
 def bilinear(y: Any, u: Any, na: int, nb: int, nk: int = 1) -> np.ndarray:
     """The columns of `arx`, and then each past y times each past u, with the lag of y slowest."""
     linear = arx(y, u, na, nb, nk)
-    products = -linear[:, :na, None] * linear[:, None, na:]
+    past_y, past_u = np.hsplit(linear, [int(na)])
+    products = -past_y[:, :, None] * past_u[:, None]
     return np.hstack([linear, products.reshape(len(linear), -1)])
 
 
-def _lagged(signal: np.ndarray, first: int, count: int) -> np.ndarray:
-    source = np.arange(len(signal))[:, None] - first - np.arange(count)
-    return np.where(source >= 0, signal[source.clip(0)], 0)
+def lagged(signal: np.ndarray, first: int, count: int) -> np.ndarray:
+    """A view of `signal` at `count` delays from `first` on, a row each, after zeros."""
+    longer = np.concatenate([np.zeros(first + count), signal])
+    step = longer.itemsize
+    return np.ndarray((count, len(signal)), longer.dtype, longer, count * step, (-step, step))
 
 
 def _signal(value: Any, name: str) -> np.ndarray:
@@ -55,9 +59,3 @@ def _signal(value: Any, name: str) -> np.ndarray:
     if array.ndim == 0 or array.size != len(array):
         raise ValueError(f"{name} must be one signal, but has shape {array.shape}.")
     return array.ravel()
-
-
-def _order(value: int, name: str) -> int:
-    if not isinstance(value, int | np.integer) or value < 0:
-        raise ValueError(f"{name} must be a whole number, zero or more, not {value!r}.")
-    return int(value)

@@ -12,6 +12,7 @@ from jaxid.models.linear import LinearModel
 from jaxid.models.predictor import Track
 from jaxid.models.realisation import Realisation
 from jaxid.models.responses import NUDGE
+from jaxid.regression.regressors import lagged
 from jaxid.sysid import regression
 from jaxid.sysid.regression import ONE
 from jaxid.sysid.study import Study
@@ -191,7 +192,7 @@ def _colour(series: np.ndarray) -> tuple[np.ndarray, float]:
     """The autoregression that whitens a series, if it needs one, and the share of its size left."""
     from scipy.special import chdtrc
 
-    lags = regression.lagged(series, 0, min(30, len(series) // 8) + 1) @ series
+    lags = lagged(series, 0, min(30, len(series) // 8) + 1) @ series
     sums = len(series) * np.cumsum((lags[1:] / (lags[0] + 1e-300)) ** 2)  # Box and Pierce's
     if chdtrc(np.arange(len(sums)) + 1, sums).min(initial=1) > 1e-4:
         return ONE, 1.0

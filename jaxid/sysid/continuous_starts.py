@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxid.models.realisation import companion, integrals
+from jaxid.regression.regressors import lagged
 from jaxid.sysid.forms import Form
 from jaxid.sysid.polynomial_starts import steiglitz_mcbride
-from jaxid.sysid.regression import ONE, lagged, mirrored, through, transient
+from jaxid.sysid.regression import ONE, mirrored, through, transient
 from jaxid.sysid.study import Sketch, Study
 
 _GRID = 2.5  # the ratio between the time scales that are scanned

@@ -8,10 +8,10 @@ import numpy as np
 from jaxid.estimation.estimates import Estimates
 from jaxid.estimation.result import Fit
 from jaxid.estimation.task import Task
-from jaxid.solvers.status import Status
+from jaxid.regression import linear
+from jaxid.regression.regressors import lagged
 from jaxid.sysid import regression
 from jaxid.sysid.options import Options, is_helped
-from jaxid.sysid.regression import lagged
 from jaxid.sysid.study import Study
 
 if TYPE_CHECKING:
@@ -42,21 +42,16 @@ def solved(study: Study, orders: "Orders", task: Task) -> Fit:
         R = triangle(study, i, orders.na[i], orders.nb[i], orders.nk[i], skips, task.model.offset)
         values[own], squares[i] = least_squares(R)
         factor[np.ix_(own, own)] = R[:-1, :-1]
-    found = Estimates.packing(task.layout.space, outputs * (outputs > 1), True, 0)
-    nobs, rss = np.float64(study.y.size), squares.sum()
-    sizes = {"cost": rss, "dispersion": rss, "misfit": rss}
+    nobs, others = study.y.size, {}
     if outputs > 1:  # as the criterion with a noise level for each output has them
         variances = np.maximum(squares / len(study.y), 1e-32 * np.mean(study.y**2, axis=0) + 1e-150)
         misfit = nobs + len(study.y) * np.log(variances).sum()
-        sizes = {"cost": misfit, "dispersion": nobs, "misfit": misfit, "noise": variances}
+        others = {"cost": misfit, "dispersion": nobs, "misfit": misfit, "noise": variances}
         factor /= np.sqrt(variances[owners])
-    idle = ~factor.any(0)
-    status = np.float64(Status.NO_EFFECT if idle.any() else Status.CONVERGED)
-    estimates = found.views(np.zeros(found.size))._replace(
-        values=values, factor=factor, rss=rss, nobs=nobs, status=status, lost=2.0 * idle, **sizes
-    )
     task.values = values
-    return Fit(task, estimates.resolved(False))
+    return Fit(
+        task, Estimates.direct(values, factor, nobs, squares.sum(), **others).resolved(False)
+    )
 
 
 def triangle(
@@ -73,7 +68,7 @@ def triangle(
             table.append(lagged(np.append([level] * first, signal), first, count)[:, first:])
         own = regression.triangle([*table, y[[i]]], slice(skip, None))
         triangles.append(own[offset:, offset:])
-    return triangles[0] if len(triangles) == 1 else np.linalg.qr(np.vstack(triangles))[1]
+    return triangles[0] if len(triangles) == 1 else linear.triangle(triangles)
 
 
 def least_squares(R: np.ndarray) -> tuple[np.ndarray, float]:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxid.models.tracks import bridged
-from jaxid.sysid.regression import gram, lagged, solved
+from jaxid.regression.regressors import lagged
+from jaxid.sysid.regression import gram, solved
 
 if TYPE_CHECKING:
     from jaxid.sysid.study import Study

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxid.base.xla import namespace
 from jaxid.models.channel import Channel
-from jaxid.models.realisation import monic, multiplied, namespace, padded
+from jaxid.models.realisation import monic, multiplied, padded
 
 Bounds = dict[str, tuple[float, float]]
 

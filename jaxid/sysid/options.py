@@ -5,8 +5,9 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from jaxid.base.arrays import as_finite
+from jaxid.base.options import read_count
 from jaxid.base.parameters import Layout, as_names
-from jaxid.models.matrices import finite
 
 
 class Options(TypedDict, total=False):
@@ -55,10 +56,8 @@ def checked(options: Options) -> Options:
         raise ValueError(f"ridge must be zero or more, not {options['ridge']!r}.")
     if options.get("ridge") and options.get("prior") is not None:
         raise ValueError("Give ridge or prior, not both.")
-    if (starts := options.get("starts")) is not None and not (
-        isinstance(starts, int) and starts > 0
-    ):
-        raise ValueError(f"starts must be a whole number, one or more, not {starts!r}.")
+    if (starts := options.get("starts")) is not None:
+        return options | {"starts": read_count(starts, "starts")}
     return options
 
 
@@ -114,4 +113,4 @@ def _numbers(value: Any, name: str) -> np.ndarray:
     if isinstance(value, Mapping | list | tuple):
         parts = value.values() if isinstance(value, Mapping) else value
         return np.concatenate([[], *[_numbers(part, name) for part in parts]])
-    return np.ravel(finite(value, name))
+    return np.ravel(as_finite(value, name))

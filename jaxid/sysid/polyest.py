@@ -2,9 +2,9 @@
 
 from typing import Any, Unpack
 
+from jaxid.base.options import read_count
 from jaxid.estimation.result import Fit
 from jaxid.models.data import Data
-from jaxid.models.nesting import read_counts
 from jaxid.models.polynomial import Polynomial
 from jaxid.sysid import polynomials, regression
 from jaxid.sysid.options import Options
@@ -119,7 +119,7 @@ def yule_walker(data: Any, na: int, *, offset: bool = True) -> Polynomial:
         raise ValueError("yule_walker takes one series. For several, use ar.")
     if not all(record.complete for record in study.records):
         raise ValueError("yule_walker needs every sample. ar takes a series with missing values.")
-    ((order,),) = read_counts(na, "na", 1, 1)
+    order = read_count(na, "na", 0)
     study.require(order, 0)
     mean = study.y.mean() * offset
     found, variances = regression.autoregression([r.y[:, 0] - mean for r in study.records], order)

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxid.models.realisation import monic
+from jaxid.regression.regressors import lagged
 from jaxid.sysid import regression
-from jaxid.sysid.regression import ONE, lagged, mirrored, pieces, regressed, through, with_one
+from jaxid.sysid.regression import ONE, mirrored, pieces, regressed, through
 from jaxid.sysid.study import LongModel, Sketch, Study
 
 if TYPE_CHECKING:
@@ -56,8 +58,8 @@ def steiglitz_mcbride(
             tables.append([-lagged(y, 1, order), *map(lagged, u, nk, nb), free, y[None]])
         tables = tables if len({len(table[-2]) for table in tables}) == 1 else _alike(tables)
         den, *nums = pieces(regressed(tables, skip), [order, *nb])
-        prefilter = mirrored(with_one(den))
-    return with_one(den), nums
+        prefilter = mirrored(monic(den))
+    return monic(den), nums
 
 
 def _alike(tables: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
@@ -118,7 +120,7 @@ class _Equation:
         a, b = found[: len(self.na)], found[len(self.na) :]
         # An F of zero would make its coefficients mimic those of B.
         f = [np.poly([0.1] * n)[1:] if n else np.zeros(0) for n in self.nf]
-        c = mirrored(with_one(c), 0.98)[1:] if moving is None else moving[1:]
+        c = mirrored(monic(c), 0.98)[1:] if moving is None else moving[1:]
         row = Row(a, b, f, c, np.zeros(0))
         return self._with_noise(row) if self.nd else row
 
@@ -177,7 +179,7 @@ class _Equation:
         return Row(a, b, f, np.zeros(0), np.zeros(0))
 
     def _part(self, row: Any, j: int, u: np.ndarray) -> np.ndarray:
-        return through(row.b[j], mirrored(with_one(row.f[j])), lagged(u[j], self.nk[j], 1)[0])
+        return through(row.b[j], mirrored(monic(row.f[j])), lagged(u[j], self.nk[j], 1)[0])
 
     def _with_noise(self, row: Row) -> Row:
         if not self.nc + self.nd:
@@ -193,7 +195,7 @@ class _Equation:
                 through(np.append(0, a), ONE, s) for a, s in zip(row.a, y, strict=True)
             )
             for j in np.flatnonzero(self.nb).tolist():
-                den = with_one(row.f[j])
+                den = monic(row.f[j])
                 v = through(den, mirrored(den), v) - self._part(row, j, u)
             series.append(v[min(max(self.nk, default=0) + 10, len(v) // 5) :])
         return series

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxid.base import xla
+from jaxid.base.arrays import as_finite
 from jaxid.estimation.result import Fit
 from jaxid.models import clock, matrices, predictor
 from jaxid.models.data import read_hold
@@ -131,7 +132,7 @@ class ProcessModel:
             grid = clock.grid_of(t)
             if grid is None or grid.ticks[-1] >= len(t):
                 raise ValueError("A process model needs even times. procest takes others.")
-        return t, matrices.finite(u, "u")
+        return t, as_finite(u, "u")
 
     def fingerprint(self, p: Any, x: Any) -> Any:
         return self

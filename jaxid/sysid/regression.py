@@ -1,8 +1,13 @@
 """Quick regressions on lagged signals, from which searches start. Time is the last axis here."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+
+from jaxid.models.realisation import companion, monic
+from jaxid.regression import linear
+from jaxid.regression.regressors import lagged
 
 Table = Sequence[np.ndarray]  # one record's signals: views, each of some signals by samples
 
@@ -10,13 +15,6 @@ ONE = np.ones(1)
 _BLOCK = 2048  # samples at a time, so that the work stays in cache
 _RIDGE = 1e-13  # beside a unit diagonal, so that exact or collinear data still give an answer
 _INSIDE = 0.9999
-
-
-def lagged(signal: np.ndarray, first: int, count: int) -> np.ndarray:
-    """A view of `signal` at `count` delays from `first` on, with zeros before its start."""
-    longer = np.concatenate([np.zeros(first + count), signal])
-    step = longer.itemsize
-    return np.ndarray((count, len(signal)), float, longer, count * step, (-step, step))
 
 
 def gram(tables: Iterable[Table], rows: slice = slice(None)) -> np.ndarray:
@@ -29,10 +27,7 @@ def triangle(table: Table, rows: slice) -> np.ndarray:
     inner = gram([table], rows)
     if is_well_conditioned(inner, 1e-6):
         return np.linalg.cholesky(inner).T
-    R = 0 * inner
-    for block in _blocks(table, rows):
-        R = np.asarray(np.linalg.qr(np.vstack([R, block.T]), mode="r"))
-    return R
+    return linear.triangle(itertools.chain([0 * inner], map(np.transpose, _blocks(table, rows))))
 
 
 def is_well_conditioned(inner: np.ndarray, least: float) -> bool:
@@ -88,18 +83,11 @@ def transient(den: np.ndarray, length: int) -> np.ndarray:
     return np.concatenate([np.ones((1, length)), lagged(through(ONE, den, pulse), 0, len(den) - 1)])
 
 
-def with_one(coefficients: np.ndarray) -> np.ndarray:
-    """The monic polynomial with these further coefficients."""
-    return np.concatenate([ONE, coefficients])
-
-
 def mirrored(den: np.ndarray, limit: float = _INSIDE) -> np.ndarray:
     """A monic polynomial with its roots reflected into the unit circle, and within `limit`."""
     if np.abs(den[1:]).sum() < limit ** len(den):
         return den
-    roots = np.linalg.eigvals(
-        np.eye(len(den) - 1, k=1) - np.outer(den[1:], np.eye(1, len(den) - 1))
-    )
+    roots = np.linalg.eigvals(companion(den[1:]))
     sizes = np.abs(roots)
     if sizes.max() <= limit:
         return den
@@ -142,8 +130,8 @@ def arma(series: Sequence[np.ndarray], nc: int, nd: int) -> tuple[np.ndarray, np
         [lagged(e, 1, nc), -lagged(v, 1, nd), v[None]] for v, e in zip(series, shocks, strict=True)
     ]
     c, d = pieces(regressed(tables, max(nc, nd)), (nc, nd))
-    c = mirrored(with_one(c), 0.98)
-    errors = np.concatenate([through(with_one(d), c, signal)[max(nc, nd) :] for signal in series])
+    c = mirrored(monic(c), 0.98)
+    errors = np.concatenate([through(monic(d), c, signal)[max(nc, nd) :] for signal in series])
     return c[1:], d, float(np.mean(errors**2))
 
 

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxid.base.options import read_count, read_level
 from jaxid.display.report import Report, Shown
 from jaxid.models.data import Data, read_records
 from jaxid.models.linear import LinearModel
+from jaxid.regression.regressors import lagged
 from jaxid.sysid import regression
 from jaxid.sysid.validation import linear_model
 
@@ -85,10 +87,10 @@ def residual_tests(
     from scipy.special import chdtrc, ndtri
 
     records, system = read_records(data), linear_model(model)
-    if not 0 < level < 1:
-        raise ValueError(f"level must be between 0 and 1, as in 0.99, not {level!r}.")
-    if not isinstance(lags, int) or not 0 < lags < max(map(len, records)) / 2:
-        raise ValueError(f"lags must be from 1 to under half the record's length, not {lags!r}.")
+    level = read_level(level)
+    lags = read_count(lags, "lags")
+    if 2 * lags >= (longest := max(map(len, records))):
+        raise ValueError(f"lags is {lags}, but must be under half the record's {longest} samples.")
     errors, inputs = (_joined(records, table, lags) for table in _errors(records, system))
     counts = np.sum(~np.isnan(errors), axis=1)
     errors, inputs = (np.nan_to_num(s - np.nanmean(s, 1, keepdims=True)) for s in (errors, inputs))
@@ -152,6 +154,6 @@ def _independence(e: np.ndarray, u: np.ndarray, lags: int, count: int) -> float:
     # Whitening both keeps the regression's test valid for errors that are coloured.
     polynomial = regression.whitener([e])[0]
     e, u = (regression.through(polynomial, regression.ONE, s) for s in (e, u))
-    inner = regression.gram([[regression.lagged(u, 1, lags), e[None]]])
+    inner = regression.gram([[lagged(u, 1, lags), e[None]]])
     explained = regression.solved(inner)[:, 0] @ inner[:-1, -1]
     return chdtrc(lags, count * explained / (inner[-1, -1] + 1e-300))

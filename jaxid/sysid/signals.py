@@ -1,13 +1,13 @@
 """Inputs for experiments. Each has `n` samples, and frequencies are in radians per unit of time."""
 
-import numbers
 from typing import Any
 
 import numpy as np
 
+from jaxid.base.arrays import as_finite
+from jaxid.base.options import read_choice, read_count
 from jaxid.models.clock import read_duration
 from jaxid.models.conditioning import read_band
-from jaxid.models.matrices import finite
 
 Band = tuple[float | None, float | None]
 
@@ -29,10 +29,9 @@ def prbs(
     """
     from scipy.signal import max_len_seq
 
-    bits = -(-_count(n, "n") // _count(hold, "hold"))
-    order = max(bits.bit_length(), 2) if order is None else order
-    if order not in range(2, 33):
-        raise ValueError(f"order must be from 2 to 32, not {order!r}.")
+    n, hold = read_count(n, "n"), read_count(hold, "hold")
+    bits = -(-n // hold)
+    order = max(bits.bit_length(), 2) if order is None else read_count(order, "order", 2, 32)
     state = np.random.default_rng(seed).integers(1, 2**order) >> np.arange(order) & 1
     return np.repeat(_pair(levels)[max_len_seq(order, state, bits)[0]], hold)[:n]
 
@@ -41,7 +40,8 @@ def random_gaussian(
     n: int, *, std: float = 1.0, band: Band = (None, None), dt: Any = 1.0, seed: Any = 0
 ) -> np.ndarray:
     """Gaussian noise of deviation `std`, whose spectrum is flat within `band` and zero outside."""
-    white = np.random.default_rng(seed).standard_normal(_count(n, "n"))
+    n = read_count(n, "n")
+    white = np.random.default_rng(seed).standard_normal(n)
     if tuple(band) == (None, None):
         return std * white
     lines = _lines(n, band, dt)
@@ -57,8 +57,12 @@ def steps(n: int, levels: Any = (0.0, 1.0), *, at: Any = None) -> np.ndarray:
     >>> jaxid.steps(5, [0, 2, 1], at=[1, 4]).tolist()
     [0.0, 2.0, 2.0, 2.0, 1.0]
     """
-    levels, n = np.ravel(finite(levels, "levels")), _count(n, "n")
-    at = np.arange(1, len(levels)) * n // len(levels) if at is None else np.ravel(finite(at, "at"))
+    levels, n = np.ravel(as_finite(levels, "levels")), read_count(n, "n")
+    at = (
+        np.arange(1, len(levels)) * n // len(levels)
+        if at is None
+        else np.ravel(as_finite(at, "at"))
+    )
     if len(at) != len(levels) - 1 or (np.diff(at) < 0).any():
         raise ValueError(f"at must hold {len(levels) - 1} rising sample numbers, one a change.")
     return levels[np.searchsorted(at, np.arange(n), "right")]
@@ -72,9 +76,11 @@ def chirp(
 
     dt = read_duration(dt)
     low, high = np.divide(read_band(band, dt), 2 * np.pi)
-    if sweep not in ("linear", "logarithmic") or (sweep == "logarithmic" and not low):
-        raise ValueError("sweep must be 'linear', or 'logarithmic' for a band above zero.")
-    return amplitude * signal.chirp(dt * np.arange(_count(n, "n")), low, n * dt, high, sweep, -90)
+    if read_choice(sweep, "sweep", ("linear", "logarithmic")) == "logarithmic" and not low:
+        raise ValueError("A logarithmic sweep needs a band above zero.")
+    return amplitude * signal.chirp(
+        dt * np.arange(read_count(n, "n")), low, n * dt, high, sweep, -90
+    )
 
 
 def multisine(
@@ -94,10 +100,11 @@ def multisine(
         period: In samples, by default `n`.
         seed: Makes the phases random. Without it they are Schroeder's, which keep the peak low.
     """
-    period = _count(n, "n") if period is None else _count(period, "period")
+    n = read_count(n, "n")
+    period = n if period is None else read_count(period, "period")
     harmonics = _lines(period, band, dt)
     if lines is not None:
-        if _count(lines, "lines") > len(harmonics):
+        if (lines := read_count(lines, "lines")) > len(harmonics):
             raise ValueError(
                 f"The band holds {len(harmonics)} harmonics, too few for {lines} lines."
             )
@@ -112,14 +119,8 @@ def multisine(
     return np.resize(amplitude * wave / np.abs(wave).max(), n)
 
 
-def _count(value: Any, name: str) -> int:
-    if not isinstance(value, numbers.Integral) or value < 1:
-        raise ValueError(f"{name} must be a whole number, one or more, not {value!r}.")
-    return int(value)
-
-
 def _pair(levels: Any) -> np.ndarray:
-    pair = finite(levels, "levels")
+    pair = as_finite(levels, "levels")
     if pair.shape != (2,):
         raise ValueError(f"levels must be two numbers, not {levels!r}.")
     return pair

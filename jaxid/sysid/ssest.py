@@ -8,9 +8,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from jaxid.base.options import read_choice, read_count
 from jaxid.estimation.result import Fit
 from jaxid.models.innovations import Innovations
-from jaxid.models.nesting import read_counts
 from jaxid.models.realisation import Realisation
 from jaxid.sysid import polynomial_starts
 from jaxid.sysid.objective import Structure
@@ -45,11 +45,10 @@ def ssest(
         focus: "prediction", or "simulation" for a model with no K.
         options: `offset`, `initial`, `p0`, `fixed`, `bounds` and the others of `Options`.
     """
-    if focus not in ("prediction", "simulation"):
-        raise ValueError(f"focus must be 'prediction' or 'simulation', not {focus!r}.")
-    ((nk,),) = read_counts(nk, "nk", 1, 1)
+    read_choice(focus, "focus", ("prediction", "simulation"))
+    nk = read_count(nk, "nk", 0)
     chooses = order is None or (isinstance(order, str) and order == "auto")
-    most = _MOST_STATES if chooses else read_counts(order, "order", 1, 1)[0][0]
+    most = _MOST_STATES if chooses else read_count(order, "order", 0)
     if not most:
         raise ValueError("order must be 1 or more. For a model with no state, use fir.")
 

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxid.base.options import counted
 from jaxid.models import tracks
 from jaxid.models.conditioning import filled
 from jaxid.models.data import read_records
-from jaxid.models.matrices import counted
 from jaxid.models.running import growth
+from jaxid.regression.regressors import lagged
 from jaxid.sysid.feedback import has_feedback
-from jaxid.sysid.regression import ONE, gram, is_well_conditioned, lagged, solved, through, triangle
+from jaxid.sysid.regression import ONE, gram, is_well_conditioned, solved, through, triangle
 
 _MOST_ROWS = 20_000  # in a long regression. Of more, every so many are taken
 LONG = 20

@@ -6,7 +6,8 @@ directions of that map are the state.
 
 import numpy as np
 
-from jaxid.sysid.regression import gram, lagged, solved
+from jaxid.regression.regressors import lagged
+from jaxid.sysid.regression import gram, solved
 from jaxid.sysid.study import Study
 
 Matrices = dict[str, np.ndarray]

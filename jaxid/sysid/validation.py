@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from jaxid.base.options import counted
 from jaxid.display.report import Report, Shown
 from jaxid.estimation.result import Fit
 from jaxid.models import running
 from jaxid.models.data import Data, read_records
 from jaxid.models.innovations import Innovations
 from jaxid.models.linear import LinearModel, read_horizon
-from jaxid.models.matrices import counted
 from jaxid.models.state_space import StateSpace
 from jaxid.sysid.study import Study
 

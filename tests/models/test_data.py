@@ -42,6 +42,15 @@ def test_jitter_is_accepted_and_a_gap_is_never_closed():
     assert Data(Y, t=np.cumsum(rng.uniform(0.3, 1.7, 40))).grid is None
 
 
+def test_rows_that_pandas_has_dropped_are_a_gap():
+    kept = np.r_[0:10, 12:40:3]
+    for index in (pd.RangeIndex(40), pd.period_range("2024-01", periods=40, freq="M")):
+        assert np.array_equal(Data(pd.Series(Y, index).iloc[kept], dt=2).t, 2 * kept)
+    sparse = np.cumsum([0, 1, 2, 3, 1, 2, 2, 1, 4, 2, 1, 3])
+    assert np.array_equal(Data(Y[sparse], t=0.1 * sparse).grid.ticks, sparse)
+    assert Data(pd.concat([pd.Series(Y), pd.Series(Y)])).dt == 1
+
+
 def test_slices_and_channels():
     data = Data(np.c_[Y, -Y], np.c_[U, 2 * U], dt=2, u0=[1, 5], u_names=["a", "b"])
     assert (data[10:].t[0], data[::4].dt, data[1:].u0) == (20, 8, None)
