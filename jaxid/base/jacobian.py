@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxid.base import xla
+from jaxid.base.guards import guarded
 from jaxid.base.linalg import SMALL
 from jaxid.base.parameters import Space
 from jaxid.base.program import Constants, Program
@@ -33,11 +34,16 @@ class Model:
     @property
     def has_loops(self) -> bool:
         """Whether the model steps through a loop, as a differential equation does."""
-        return any(e.primitive.name in xla.LOOPS for e in xla.walk(self.program.equations))
+        return bool(self._operations & xla.LOOPS)
+
+    @property
+    def has_kinks(self) -> bool:
+        """Whether the model may be pieced together."""
+        return bool(self._operations & {"abs", "max", "min", "clamp", "select_n", "cond", "floor"})
 
     def value(self, constants: Constants, values: Array, x: Sequence[Any]) -> Array:
         """The model's result for flat `values`. Several results are flattened and joined."""
-        return _joined(self.program(constants, *self.space.split(values), *x))
+        return self._run(constants, self.space.split(values), x)
 
     def value_at(
         self, constants: Constants, values: Array, x: Sequence[Any], point: Array
@@ -58,6 +64,9 @@ class Model:
             return self._by_columns(constants, values, x, point)
         return value_and_jacobian(functools.partial(self.value_at, constants, values, x), point)
 
+    def _run(self, constants: Constants, leaves: Sequence[Any], x: Sequence[Any]) -> Array:
+        return _joined(guarded(self.program, len(leaves))(constants, *leaves, *x))
+
     def _by_columns(
         self, constants: Constants, values: Array, x: Sequence[Any], point: Array
     ) -> tuple[Array, list[Array]]:
@@ -68,8 +77,7 @@ class Model:
             entries = np.empty(len(values), object)
             for i, scalar in [*enumerate(jnp.unstack(values)), *zip(space.free, free, strict=True)]:
                 entries[i] = scalar
-            leaves = [leaf[()] for leaf in space.split(entries)]
-            return _joined(self.program(constants, *leaves, *x))
+            return self._run(constants, [leaf[()] for leaf in space.split(entries)], x)
 
         value, push = jax.linearize(function, *free)
         zero = jnp.zeros_like(free[0])
@@ -86,9 +94,12 @@ class Model:
     @property
     def _is_plain(self) -> bool:
         """Whether columns cost no more apart than together."""
-        names = {equation.primitive.name for equation in xla.walk(self.program.equations)}
-        plain = not names & {*xla.LOOPS, "cond", "custom_vjp_call", "pure_callback", "io_callback"}
-        return plain and self.space.size <= 4 * SMALL
+        costly = {*xla.LOOPS, "cond", "custom_vjp_call", "pure_callback", "io_callback"}
+        return not self._operations & costly and self.space.size <= 4 * SMALL
+
+    @property
+    def _operations(self) -> set[str]:
+        return {equation.primitive.name for equation in xla.walk(self.program.equations)}
 
 
 def value_and_jacobian(function: Callable[[Array], Array], point: Array) -> tuple[Array, Array]:

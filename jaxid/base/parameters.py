@@ -17,6 +17,8 @@ from jaxid.base.tree import Tree, flatten, is_within
 
 Names = str | int | Iterable[str | int]
 
+_NO_NUMBERS = "p0 holds no numbers, or is of a class that is not registered as a JAX pytree"
+
 
 @dataclasses.dataclass(frozen=True)
 class Space:
@@ -96,7 +98,7 @@ class Layout:
         logged = {i for name in log for i in self.select(name, "log")}
         free = tuple(i for i in range(len(self.all_names)) if i not in held)
         if not free:
-            cause = "every parameter is fixed" if held else "p0 holds no numbers"
+            cause = "every parameter is fixed" if held else _NO_NUMBERS
             raise ValueError(f"There is nothing to fit: {cause}.")
         self.space = Space(shapes, free, tuple(i in logged for i in free))
         self.names = tuple(self.all_names[i] for i in free)
@@ -214,9 +216,12 @@ def _read_parameter(node: Any) -> Any:
 
 def _pair(pair: Any, name: str, count: int, members: int | None) -> tuple[Any, Any]:
     try:
-        low, high = pair
+        low, high = (pair.lb, pair.ub) if hasattr(pair, "lb") else pair  # SciPy's Bounds
     except (TypeError, ValueError):
-        raise ValueError(f"{name} must be a pair (low, high), with None for no bound.") from None
+        raise ValueError(
+            f"{name} must be a pair (low, high), with None for no bound. Each side may list a "
+            "number for each parameter: turn a list of pairs with tuple(zip(*pairs))."
+        ) from None
     return _side(low, -np.inf, name, count, members), _side(high, np.inf, name, count, members)
 
 

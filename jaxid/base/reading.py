@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import inspect
 import itertools
+import types
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -29,11 +31,13 @@ class Reading(NamedTuple):
     """How to present containers that a model may mean in two ways."""
 
     integers: bool = False  # integers in x stay integers, to index with; else they become floats
-    columns: bool = False  # a DataFrame is a dict of its columns; else a matrix
+    columns: bool = False  # a DataFrame, or a Series in p, is a dict; else an array
     vectors: bool = False  # a list of numbers in p is an array; else a list
 
     def parameters(self, p: Any) -> tuple[Tree, list[Any]]:
         """The structure and the numbers of `p`."""
+        if self.columns:
+            p = _map_containers(lambda series: series.to_dict(), _is_named_series, p)
         if self.vectors:
             p = _map_containers(lambda node: as_array(node, "p0"), _is_numbers, p)
         return flatten_parameters(p)
@@ -143,8 +147,7 @@ def _fingerprint(function: Any, layout: Layout, x_tree: Tree, x: Sequence[Any]) 
 def _read(
     function: Callable[[Any, Any], Any], layout: Layout, x_tree: Tree, x: Sequence[Any]
 ) -> tuple[Model, Constants]:
-    if not callable(function):
-        raise TypeError(f"The model must be a function of (p, x), not {type(function).__name__}.")
+    _check_signature(function)
     dtype, count = jax.dtypes.canonicalize_dtype(float), len(layout.space.shapes)
 
     def model(*leaves: Any) -> Any:
@@ -157,6 +160,20 @@ def _read(
     with advice():
         program, constants, _ = trace(model, *itertools.starmap(jax.ShapeDtypeStruct, shapes))
     return Model(program, layout.space), constants
+
+
+def _check_signature(function: Any) -> None:
+    if not callable(function):
+        raise TypeError(f"The model must be a function of (p, x), not {type(function).__name__}.")
+    if isinstance(function, types.FunctionType):
+        signature = inspect.signature(function, follow_wrapped=False)
+        try:
+            signature.bind("p", "x")
+        except TypeError:
+            raise TypeError(
+                f"The function must take (p, x), but takes {signature}. All the parameters come "
+                "first, as one dict or array, and x follows even if it is not used."
+            ) from None
 
 
 @contextlib.contextmanager
@@ -184,6 +201,10 @@ def advice() -> Iterator[None]:
 
 def _is_numbers(node: Any) -> bool:
     return type(node) in (list, tuple) and bool(node) and all(isinstance(n, _NUMBER) for n in node)
+
+
+def _is_named_series(node: Any) -> bool:
+    return hasattr(node, "to_dict") and all(isinstance(label, str) for label in node.index)
 
 
 def _is_table(node: Any) -> bool:

@@ -20,9 +20,9 @@ FLOAT64 = np.dtype(np.float64)
 ELEMENTWISE = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil
     clamp complex conj convert_element_type copy cos cosh digamma div eq erf erf_inv erfc exp exp2
-    expm1 floor ge gt imag integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg
-    nextafter not or pow real rem round rsqrt select_n sign sin sinh sqrt square stop_gradient sub
-    tan tanh xor""".split()  # noqa: SIM905
+    expm1 floor ge gt guarded_mul imag integer_pow is_finite le lgamma log log1p logistic lt max min
+    mul ne neg nextafter not or pow real rem round rsqrt select_n sign sin sinh sqrt square
+    stop_gradient sub tan tanh xor""".split()  # noqa: SIM905
 )
 LOOPS = frozenset({"scan", "while"})
 

@@ -25,7 +25,8 @@ from jaxid.solvers.status import Status
 from jaxid.solvers.stopping import Limits
 
 _SLICE = 0.25  # seconds. Compiled code cannot be interrupted
-_RUNNING, _REFUSED = Status.RUNNING.value, Status.NOT_FINITE.value  # NumPy is slow with enums
+# NumPy is slow with enums.
+_RUNNING, _STALLED, _REFUSED = map(int, (Status.RUNNING, Status.STALLED, Status.NOT_FINITE))
 
 
 def solve(task: Task, progress: Any) -> Estimates:
@@ -40,6 +41,11 @@ def solve(task: Task, progress: Any) -> Estimates:
         if (costly or task.dtype != FLOAT64) and estimates.need_care():
             with xla.precision():
                 estimates = _search(task, Triangular, FLOAT64, display)
+        if estimates.status == _STALLED:
+            with xla.precision():
+                if onward := task.after_stall(estimates.values):
+                    found = _search(onward, Triangular, FLOAT64, display)
+                    estimates = found._replace(iterations=estimates.iterations + found.iterations)
     if estimates.status >= _REFUSED:
         raise task.explain_refusal(estimates.status)
     if estimates.rank >= 0:

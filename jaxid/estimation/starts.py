@@ -42,6 +42,8 @@ def read_starts(starts: Any, layout: Layout, reading: Reading) -> Any:
         return None
     if not isinstance(starts, Iterable):
         return read_count(starts, "starts", most=_MOST_STARTS)
+    if hasattr(starts, "columns"):  # a DataFrame
+        starts = starts.to_dict("records")  # type: ignore[attr-defined]
     if isinstance(starts, Mapping):
         leaves, structure = jax.tree.flatten(starts, is_leaf=lambda node: isinstance(node, list))
         starts = [jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True)]

@@ -206,6 +206,11 @@ class Task:
         values = np.asarray(values, np.float64)
         return dataclasses.replace(self, values=np.where(np.isnan(values), self.values, values))
 
+    def after_stall(self, values: Any) -> "Task | None":
+        """The task that goes on from `values` along a kink, if the model may have one."""
+        method = self.method.across_kinks(self.traced(xla.FLOAT64)[0])
+        return dataclasses.replace(self.continued(values), method=method) if method else None
+
     def data(self, dtype: Any = np.float64) -> np.ndarray:
         """`y` as floats, with NaN wherever it, its `x` or its noise is masked."""
         y = as_float(self.y, dtype)

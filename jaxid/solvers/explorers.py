@@ -1,4 +1,4 @@
-"""Methods that keep no local model: searches without derivatives, and Optax's optimisers.
+"""Methods that keep no local model: their interface, and the searches without derivatives.
 
 An explorer works in *rounds*. The loop begins another from the best point for as long as the last
 one lowered the cost, since a collapsed simplex or a stale memory can end a round too soon.
@@ -26,6 +26,11 @@ class Terrain(NamedTuple):
 
     def clip(self, point: Array) -> Array:
         return jnp.clip(point, self.low, self.high)
+
+    def projected(self, point: Array) -> Array:
+        """The cost at the nearest point within the bounds. On a bound it keeps its whole slope."""
+        inside = (self.low <= point) & (point <= self.high)
+        return self.cost(jnp.where(inside, point, self.clip(point)))
 
     @property
     def size(self) -> Array:
@@ -211,56 +216,6 @@ class Grid(Explorer):
         reach = jnp.minimum(reach, later * spacing)
         notes = best - reach, best + reach, size, jnp.int32(later)
         return Move(notes, best, least, _is_tiny(reach, best, size))
-
-
-@dataclasses.dataclass(frozen=True)
-class Transformation(Explorer):
-    """An Optax optimiser, projected onto the bounds. By default it is L-BFGS."""
-
-    optimiser: Any = None
-
-    uses_gradient = True
-
-    def begin(self, terrain: Terrain) -> tuple[Any, ...]:
-        return terrain.best, self._optimiser().init(terrain.best), jnp.int32(0)
-
-    def step(self, terrain: Terrain, notes: tuple[Any, ...]) -> Move:
-        import optax
-
-        point, memory, idle = notes
-
-        def projected(point: Array) -> Array:
-            inside = (terrain.low <= point) & (point <= terrain.high)
-            return terrain.cost(jnp.where(inside, point, terrain.clip(point)))
-
-        if self.optimiser:
-            cost, slope = jax.value_and_grad(projected)(point)
-        else:  # its line search has been here already
-            cost, slope = optax.value_and_grad_from_state(projected)(point, state=memory)
-        pressed = jnp.where(slope > 0, point <= terrain.low, point >= terrain.high)
-        slope = jnp.where(pressed, 0, slope)
-        update, changed = self._optimiser().update(
-            slope, memory, point, value=cost, grad=slope, value_fn=projected
-        )
-        memory = jax.tree.map(lambda new, old: jnp.astype(new, old.dtype), changed, memory)
-        ahead, lost = terrain.clip(point + update), ~jnp.all(jnp.isfinite(update))
-        if self.optimiser:
-            idle = jnp.where(cost < terrain.least, 0, idle + 1)
-            return Move((ahead, memory, idle), point, cost, lost | (idle >= 300))
-
-        # The line search's value and gradient hold only where no bound has cut its step.
-        cut, after = jnp.any(ahead != point + update), optax.tree.get(memory, "value")
-        memory = optax.tree.set(memory, value=jnp.where(cut, jnp.inf, after))
-        whole = ~cut & (optax.tree.get(memory, "learning_rate") == 1)
-        sure = whole & (jnp.abs(slope @ update) <= jnp.finfo(cost.dtype).eps * jnp.abs(cost))
-        return Move(
-            (ahead, memory, idle), ahead, after, sure | lost | ~(after < terrain.least), sure
-        )
-
-    def _optimiser(self) -> Any:
-        import optax
-
-        return optax.with_extra_args_support(self.optimiser or optax.lbfgs())
 
 
 def _is_tiny(spread: Array, point: Array, size: Array) -> Array:

@@ -113,7 +113,7 @@ def step(
     if not rule.linear:
         gain = _unless_mirrored(gain, state, context)
     accepted = first | (gain > rule.least_gain)
-    point, local, cost, memo = _where(
+    point, local, cost, memo = either(
         accepted,
         (state.trial, candidate.local, candidate.cost, candidate.memo),
         (state.point, state.local, state.cost, state.memo),
@@ -159,7 +159,7 @@ def step(
     )
     # The last step is too short to need checking, and gains as many digits as any other.
     go_on = (status == Status.RUNNING) | (converged & stopping.is_settled(outlook, gauge))
-    trial, predicted = _where(go_on, (trial, predicted), (point, 0))
+    trial, predicted = either(go_on, (trial, predicted), (point, 0))
     decrement = jnp.where(close, jnp.minimum(decrement, state.decrement), decrement)
     return State(
         point,
@@ -269,5 +269,6 @@ def _arrive(problem: Problem, point: Array, outlook: Outlook, step: Array) -> Ar
     return jnp.where(step >= outlook.above, problem.high, moved)
 
 
-def _where(condition: Array, if_true: Any, if_false: Any) -> Any:
+def either(condition: Array, if_true: Any, if_false: Any) -> Any:
+    """`jnp.where` for pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

@@ -40,7 +40,7 @@ def describe(
         case Status.STALLED:
             return (
                 f"Stalled {after}, {away}: no step lowers the cost. "
-                "The model may have a kink, a jump, noise or a wrong derivative here."
+                "The model may have a jump, a cusp, noise or a wrong derivative here."
             )
     return {
         Status.NOT_FINITE: "The model or its Jacobian is not finite at the start.",
@@ -96,7 +96,6 @@ def not_finite(
         if (bad := used & ~np.isfinite(column)).any():
             return (
                 f"The model's derivative by {name} is not finite at the start, at sample "
-                f"{first_index(bad) or 0}. A square root or a power at 0 does this, also in the "
-                "branch that jnp.where discards."
+                f"{first_index(bad) or 0}. A square root or a power at 0 does this."
             )
     return None

@@ -13,8 +13,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from jaxid.base.jacobian import Model
 from jaxid.base.options import read_choice, read_count
-from jaxid.solvers import curvature, directions, explorers
+from jaxid.solvers import curvature, directions, explorers, first_order
 from jaxid.solvers.steps import (
     Backtracking,
     Damping,
@@ -53,11 +54,20 @@ class Method:
     curvature: Any = None  # by default, Gauss-Newton's
     explorer: explorers.Explorer | None = None
     max_iterations: int = 2000
+    kinks: bool = False  # whether it looks across kinks, at twice the cost or more
 
     @property
     def needs_residuals(self) -> bool:
         """Whether it follows the Gauss-Newton model."""
         return self.curvature is None and self.explorer is None
+
+    def across_kinks(self, model: Model) -> "Method | None":
+        """The method to go on with after a stall, if a kink of the model may be its cause.
+
+        It searches along lines, since damping would turn a step off the kink.
+        """
+        possible = self.needs_residuals and not self.kinks and model.has_kinks
+        return Method(self.name, step_rule=Backtracking(), kinks=True) if possible else None
 
     @property
     def needs_derivatives(self) -> bool:
@@ -122,7 +132,7 @@ def bfgs(step: Step = "backtracking") -> Method:
 
 def lbfgs() -> Method:
     """Optax's limited-memory BFGS, for many parameters."""
-    return Method("lbfgs", explorer=explorers.Transformation(), max_iterations=15_000)
+    return Method("lbfgs", explorer=first_order.LimitedMemory(), max_iterations=15_000)
 
 
 def gradient(step: Step = "backtracking", *, normalised: bool = False) -> Method:
@@ -165,7 +175,7 @@ def read_method(method: Any, seed: int = 0) -> Method:
     if isinstance(method, Method):
         return method
     if hasattr(method, "init") and hasattr(method, "update"):
-        return Method("optax", explorer=explorers.Transformation(method), max_iterations=20_000)
+        return Method("optax", explorer=first_order.Transformation(method), max_iterations=20_000)
     raise TypeError(f"method must be a name, a method or an Optax optimiser, not {method!r}.")
 
 

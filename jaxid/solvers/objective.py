@@ -6,7 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jaxid.base import linalg
 from jaxid.base.jacobian import value_and_jacobian
@@ -132,12 +133,8 @@ class Scalar(Objective):
     def expand(self, point: Array, memo: Any) -> Expansion:
         local, cost, *_ = self.slope(point, memo)
         gradient = local.gradient
-        if len(point) > MOST_DENSE:  # only the curvature along the gradient
-            bent = jax.jvp(lambda point: self.gradient(point, memo), (point,), (gradient,))[1]
-            along = jnp.abs(linalg.product(gradient, bent) / linalg.product(gradient, gradient))
-            diagonal = positive_diagonal(
-                jnp.full_like(point, jnp.nan_to_num(along)), gradient, point
-            )
+        if len(point) > MOST_DENSE:
+            diagonal = positive_diagonal(stiffness(self.function, point), gradient, point)
             return Expansion(Diagonal(diagonal, gradient, local.squares), cost)
         hessian = self.hessian(point, memo)
         diagonal = jnp.diag(positive_diagonal(linalg.diagonal(hessian), gradient, point))
@@ -149,3 +146,28 @@ def positive_diagonal(curvatures: Array, gradient: Array, point: Array) -> Array
     """Magnitudes of curvature. Where the cost is straight, one that gives a step of sane size."""
     sane = jnp.abs(gradient) / jnp.maximum(jnp.abs(point), 1)
     return jnp.where((curvatures != 0) & jnp.isfinite(curvatures), jnp.abs(curvatures), sane)
+
+
+def stiffness(cost: Callable[[Array], Array], point: Array) -> Array:
+    """Roughly half the Hessian's diagonal, from a few of its products with random vectors.
+
+    It is Ruiz's scaling, under which the rows have about one length, so it follows each parameter's
+    unit. A parameter whose row is zero gets 0.
+    """
+    probes = np.random.default_rng(0).standard_normal((4, len(point)), np.float32)
+
+    def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        sizes, _, count = carry
+        unit = jnp.where(sizes > 0, lax.rsqrt(sizes), 0)
+        images = jax.vmap(lambda v: jax.jvp(jax.grad(cost), (point,), (v,))[1])(unit * probes)
+        rows = unit * linalg.norm(images.T) / 4
+        rows = jnp.where(jnp.isfinite(rows), rows, 0)
+        return sizes * rows, is_uneven(rows), count + 1
+
+    start = jnp.ones_like(point), jnp.ones((), bool), jnp.int32(0)
+    return lax.while_loop(lambda carry: carry[1] & (carry[2] < 10), improve, start)[0]
+
+
+def is_uneven(sizes: Array) -> Array:
+    """Whether those that are not zero differ by more than the chance in `stiffness` explains."""
+    return jnp.max(sizes) > 100 * jnp.min(sizes, where=sizes > 0, initial=jnp.inf)

@@ -170,10 +170,8 @@ def _cast(reading: Reading, leaf: Any, dtype: Any) -> Any:
 
 def _on_host(layout: Layout, minimiser: Minimiser, inputs: Inputs, limits: Limits) -> Solution:
     with jax.core.eval_context():
-        numbers = np.concatenate([*inputs[:3], limits])
-        packed = xla.fetch(_concrete(minimiser)(numbers, *inputs[3:]))
-        values, cost, outcome, iterations, path = minimiser.packing.views(packed)
-        status, iterations = Status(int(outcome.status)), int(iterations)
+        values, cost, outcome, iterations, path = _search(minimiser, inputs, limits)
+        status = Status(int(outcome.status))
         if not status.started:
             messages.check_start(layout, inputs.values, inputs.low, inputs.high)
             start = minimiser.model, inputs.constants, layout, inputs.values, inputs.args
@@ -184,8 +182,21 @@ def _on_host(layout: Layout, minimiser: Minimiser, inputs: Inputs, limits: Limit
         distance = None if minimiser.scalar else float(outcome.distance)
         warn(messages.describe(status, iterations, distance, idle))
     params = layout.build(as_float(values, copy=True))
-    path = layout.build(path[: iterations + 2].copy()) if minimiser.rows else None
+    path = layout.build(path.copy()) if minimiser.rows else None
     return Solution(params, status == Status.CONVERGED, status, cost[()], iterations, path)
+
+
+def _search(minimiser: Minimiser, inputs: Inputs, limits: Limits) -> tuple[Any, ...]:
+    """The results of one search, and of another along a kink if that has stalled."""
+    numbers = np.concatenate([*inputs[:3], limits])
+    packed = xla.fetch(_concrete(minimiser)(numbers, *inputs[3:]))
+    values, cost, outcome, iterations, path = minimiser.packing.views(packed)
+    iterations, stalled = int(iterations), int(outcome.status) == Status.STALLED
+    if stalled and (method := minimiser.method.across_kinks(minimiser.model)):
+        onward = dataclasses.replace(minimiser, method=method), inputs._replace(values=values)
+        *found, more, rest = _search(*onward, limits)
+        return *found, iterations + more, np.concatenate([path[:iterations], rest])
+    return values, cost, outcome, iterations, path[: iterations + 2]
 
 
 @functools.lru_cache(maxsize=128)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxid.base import linalg
-from jaxid.solvers import loop, stopping
+from jaxid.solvers import kinks, loop, stopping
 from jaxid.solvers.explorers import Explorer, Terrain
 from jaxid.solvers.loop import Problem, Review, State, first_that_holds
 from jaxid.solvers.methods import Method
@@ -47,6 +47,8 @@ def advance(
         return _explore(objective, problem, method.explorer, limits, state)
     if method.curvature:
         candidate = method.curvature(objective, state)
+    elif method.kinks:
+        candidate = kinks.expand(objective, problem, state)
     else:
         candidate = objective.expand(state.trial, state.memo)
     return loop.step(objective, problem, method, limits, state, candidate)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import optimize
 
 import jaxid
 from tests.cases import DECAY_START, LINE_START, T, decay, flat, line, line_data, linear_solution
@@ -135,9 +136,19 @@ def test_bad_types_are_named(change, message):
 
 def test_a_derivative_that_is_not_finite_names_the_sample_and_the_parameter():
     with pytest.raises(ValueError, match=r"derivative by k .* sample \[0\]"):
-        jaxid.fit(lambda p, t: p["a"] * jnp.sqrt(p["k"] * t), T, T, DECAY_START)
+        jaxid.fit(lambda p, t: p["a"] * jnp.sqrt(t + 1 - p["k"]), T, T, DECAY_START)
 
 
 def test_fit_under_jit_points_to_least_squares():
     with pytest.raises(TypeError, match="least_squares"):
         jax.jit(lambda y: flat(jaxid.fit(line, T, y, LINE_START).params))(T)
+
+
+def test_options_as_scipy_and_pandas_hold_them():
+    y, start = line_data(), pd.Series(LINE_START)
+    fit = jaxid.fit(line, T, y, start, bounds=optimize.Bounds([0, -9], [1.5, 9]))
+    assert_allclose(flat(fit.params), [1.5, np.mean(y - 1.5 * T)])
+    with pytest.raises(ValueError, match="list of pairs"):
+        jaxid.fit(line, T, y, start, bounds=[(0, 1)] * 3)
+    with pytest.raises(TypeError, match=r"must take \(p, x\), but takes \(x, a, b\)"):
+        jaxid.fit(lambda x, a, b: a * x + b, T, y, [1.0, 0.0])

@@ -142,8 +142,12 @@ def test_minimize_many_parameters_and_under_transformations():
     def cost(p, a):
         return jnp.sum(jnp.exp(p) - a * p)
 
+    def coupled(p, unit):
+        return cost(p / unit, a) + jnp.sum(jnp.diff(p / unit - np.log(a)) ** 2)
+
     a = np.linspace(1, 9, 5000)
-    assert_allclose(jaxid.minimize(cost, np.zeros(5000), a).params, np.log(a), atol=1e-6)
+    for unit in (a**0, np.logspace(-8, 8, 5000), np.r_[1e8, a[1:]]):
+        assert_allclose(jaxid.minimize(coupled, 0 * a, unit).params / unit, np.log(a), atol=1e-5)
     slope = jax.jit(jax.vmap(jax.grad(lambda a: jaxid.minimize(cost, 0.0, a).params)))
     assert_allclose(slope(jnp.array([2.0, 5.0])), [0.5, 0.2], rtol=1e-4)
 

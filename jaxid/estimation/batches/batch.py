@@ -22,6 +22,7 @@ from jaxid.estimation.kernel import Plan
 from jaxid.estimation.task import Task, too_few_points
 from jaxid.solvers import messages
 from jaxid.solvers.quadratic import Normal, Quadratic, Triangular
+from jaxid.solvers.status import Status
 
 
 def solve(task: Task, progress: Any, keep_cov: bool, on_device: bool) -> Estimates:
@@ -29,17 +30,23 @@ def solve(task: Task, progress: Any, keep_cov: bool, on_device: bool) -> Estimat
 
     All go through the normal equations. A block may put off its few slowest members, which then
     run together. The few for which the normal equations are not accurate are fitted again as a
-    lone fit would be: by QR, in float64.
+    lone fit would be: by QR, in float64. Those that have stalled may then go on along a kink.
     """
     check_shared(task)
     table, places = Table(task, keep_cov, on_device), devices.devices_for(task)
     with jax.default_device(places[0]), Progress(progress, task.layout, task.members) as display:
         sweep = functools.partial(_sweep, table, places)
         try:
-            sweep(range(len(task.y)), Normal, task.dtype, display.members)
-            sweep(table.members(Stage.WAITING), Normal, task.dtype, display.members)
+            sweep(task, range(len(task.y)), Normal, task.dtype, display.members)
+            sweep(task, table.members(Stage.WAITING), Normal, task.dtype, display.members)
             with xla.precision():
-                sweep(table.members(Stage.DOUBTFUL), Triangular, np.dtype(float), lambda _: False)
+                careful = Triangular, xla.FLOAT64, lambda _: False
+                sweep(task, doubtful := table.members(Stage.DOUBTFUL), *careful)
+                stalled = doubtful[table.found.status[doubtful] == Status.STALLED.value]
+                if len(stalled) and (onward := task.after_stall(table.found.values)):
+                    before = table.found.iterations[stalled]
+                    sweep(onward, stalled, *careful)
+                    table.found.iterations[stalled] += before
         except KeyboardInterrupt:
             if not display.is_long:  # or a loop of small batches could not be stopped
                 raise
@@ -63,6 +70,7 @@ def check_shared(task: Task) -> None:
 def _sweep(
     table: Table,
     places: list[Any],
+    task: Task,
     members: Any,
     form: type[Quadratic],
     dtype: np.dtype,
@@ -70,7 +78,6 @@ def _sweep(
 ) -> None:
     if not len(members):
         return
-    task = table.task
     plan, arrays = Plan.of(task, form, dtype)
     size = devices.block_size(task, plan, len(members), places)
     shared = functools.cache(functools.partial(jax.device_put, (arrays, task.limits)))

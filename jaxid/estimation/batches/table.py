@@ -38,6 +38,11 @@ class Table:
         self._kept: dict[int, jax.Array] = {}  # by the first member of their block
         self._rewritten = [np.zeros(0, int)]  # members whose rows here replace those
 
+    @property
+    def found(self) -> Estimates:
+        """Views of the rows as they stand."""
+        return self._packing.views(self._rows)
+
     def members(self, stage: Stage) -> np.ndarray:
         """The positions of the members at this stage."""
         return np.flatnonzero(self._stage == stage.value)
@@ -66,7 +71,7 @@ class Table:
             unknown = {"errors": np.inf, "cov": np.diag([np.inf] * len(task.layout.names))}
             unknown |= dict.fromkeys(("cost", "rss", "dispersion", "misfit", "noise"), np.nan)
             self._write(left, values=start, status=Status.INTERRUPTED, lost=1, **unknown)
-        found = self._packing.views(self._rows)._replace(factor=self._factors)
+        found = self.found._replace(factor=self._factors)
         if not self.on_device:
             return found
         values, errors, cov = self._leading.views(self._gathered())
@@ -101,7 +106,7 @@ class Table:
             self._rewritten.append(index)
 
     def _write(self, index: np.ndarray, **fields: Any) -> None:
-        columns = self._packing.views(self._rows)
+        columns = self.found
         for name, value in fields.items():
             if (column := getattr(columns, name)) is not None:
                 with np.errstate(over="ignore"):
