@@ -19,6 +19,7 @@ from jaxid.models.integration.fields import Field, Problem
 from jaxid.models.integration.march import Outcome, Scheme
 from jaxid.models.integration.primitive import integrate
 from jaxid.models.integration.steps import LARGEST_PLAIN
+from jaxid.models.integration.stretches import LEAST_INTERVALS
 from jaxid.models.integration.tableaus import read_solver
 from jaxid.models.timeline import Timeline, start_of, timeline
 
@@ -134,7 +135,7 @@ class ODE(Dynamic):
         return timeline(x, self.t0, self.hold)
 
     def solve(self, p: Any, state: Any, line: Timeline) -> Array:
-        return self._integrate(p, state, line)[0]
+        return self._integrate(p, state, line, len(line.starts) >= LEAST_INTERVALS)[0]
 
     def explain(self, p: Any, x: Any) -> str:
         """When and why the integration of the state, or else of its sensitivities, fails."""
@@ -146,7 +147,7 @@ class ODE(Dynamic):
 
             def run(*leaves: Any) -> tuple[Array, Array]:
                 own = with_constants(tree.build(leaves), x.constants)
-                return self._integrate(own, self.start(own), line)
+                return self._integrate(own, self.start(own), line, may_pass=False)
 
             changes = [(1 + i / 7) * jnp.ones_like(leaf) for i, leaf in enumerate(leaves)]
             states, (outcome, s) = jax.jvp(run, leaves, changes)[0] if derivatives else run(*leaves)
@@ -163,7 +164,7 @@ class ODE(Dynamic):
     def _settings(self) -> dict[str, Any]:
         return vars(self) | {"solver": hash(read_solver(self.solver))}
 
-    def _integrate(self, p: Any, state: Any, line: Timeline) -> tuple[Array, Array]:
+    def _integrate(self, p: Any, state: Any, line: Timeline, may_pass: bool) -> tuple[Array, Array]:
         """The result of `solve`, and the integrator's report."""
         start, unravel = ravel(state)
         amounts = None if line.doses is None else dose_table(line.amounts, state)[line.doses]
@@ -186,7 +187,9 @@ class ODE(Dynamic):
         ]
         program, constants, _ = trace(field, *shapes)
         methods = read_solver(self.solver)[: 1 if start.size > LARGEST_PLAIN else 2]
-        scheme = Scheme(Field(program), methods, self.rtol, self.atol or 0.0, int(self.max_steps))
+        traced = Field(program)
+        passes = may_pass and traced.is_autonomous and methods[0].interpolant is not None
+        scheme = Scheme(traced, methods, self.rtol, self.atol or 0.0, int(self.max_steps), passes)
         args = [jnp.asarray(array) for array in (constants.scalars, *constants.arrays)]
         (states,), report = integrate(scheme, Problem([start], [table], args))
         return states, report

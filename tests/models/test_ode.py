@@ -14,6 +14,8 @@ from scipy.integrate import solve_ivp
 
 import jaxid
 from jaxid import Experiment
+from jaxid.base import xla
+from jaxid.models.integration import march
 
 T = np.linspace(0, 4, 9)
 U = np.array([1.0, 0, 2, 2, -1, 0, 0, 3, 1])
@@ -50,12 +52,31 @@ def test_an_experiment_is_sampled_at_other_times():
     assert_allclose(LAG(P, x), EXACT[[5, 2]], atol=1e-7)
 
 
-def test_a_long_held_input_reaches_no_step_limit():
-    u = np.random.default_rng(0).normal(size=100_000)
-    pole = np.exp(-0.7 * 0.1)
-    exact = signal.lfilter([0, 2 * (1 - pole) / 0.7], [1, -pole], u)
-    model = dataclasses.replace(LAG, max_steps=0)
-    assert_allclose(model(P | {"x0": 0}, (0.1 * np.arange(len(u)), u)), exact, atol=1e-8)
+def long_record(dt, held):
+    u = np.repeat(np.random.default_rng(0).normal(size=100_000 // held), held)
+    pole = np.exp(-0.7 * dt)
+    return (dt * np.arange(len(u)), u), signal.lfilter([0, 2 * (1 - pole) / 0.7], [1, -pole], u)
+
+
+def test_a_long_held_input_takes_linear_time_and_reaches_no_step_limit(monkeypatch):
+    monkeypatch.setattr(march, "STEPS_PER_INTERVAL", 3)
+    (x, exact), model = long_record(0.1, 1), dataclasses.replace(LAG, max_steps=0)
+    assert_allclose(model(P | {"x0": 0}, x), exact, atol=1e-8)
+    # Nor does a step grow with the record: no loop's body has an array of its length.
+    loops = [e for e in xla.walk(jax.make_jaxpr(model)(P, x).eqns) if e.primitive.name in xla.LOOPS]
+    sizes = [v.aval.size for loop in loops for e in [*xla.walk([loop])][1:] for v in e.invars]
+    assert 0 < max(sizes) < 100
+
+
+def test_steps_pass_the_samples_between_changes_of_the_input(monkeypatch):
+    monkeypatch.setattr(march, "STEPS_PER_INTERVAL", 0)
+    (x, exact), model = long_record(0.002, 100), dataclasses.replace(LAG, max_steps=10_000)
+    assert_allclose(model(P | {"x0": 0}, x), exact, atol=1e-9)
+
+
+def test_a_pulse_in_a_rate_that_reads_the_time_is_seen_by_the_samples():
+    model = dataclasses.replace(LAG, rhs=lambda t, x, u, p: jnp.exp(-((t - 700) ** 2)))
+    assert model(P, np.arange(1000))[-1] == pytest.approx(1 + np.sqrt(np.pi), rel=1e-8)
 
 
 def test_doses_add_up_and_a_sample_sees_the_state_after_them():

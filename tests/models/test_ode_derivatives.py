@@ -81,16 +81,36 @@ def test_inputs_times_and_doses_are_differentiated():
     assert jaxid.check_gradient(last, {"t": [2.5, 0.4], "u": [1, 0, 2], "when": 1.5, "dose": 2})
 
 
+def test_samples_within_a_step_have_their_derivatives_by_parameters_and_inputs():
+    rng = np.random.default_rng(0)
+    t = np.sort(np.append([0, 1, 2, 2], rng.uniform(0, 4, 396)))
+    u, weights = np.where(t < 1, 1.0, 3.0), rng.normal(size=400)
+    model = jaxid.ode(lambda t, x, u, p: u - p[0] * x, lambda p: p[1], solver="nonstiff")
+
+    def closed(p, u):
+        decays = jnp.exp(-p[0] * np.maximum(t[:, None] - t, 0))
+        return weights @ (p[1] * decays[:, 0] + jnp.diff(decays) @ u[:-1] / p[0])
+
+    def simulated(p, u):
+        return weights @ model(p, (t, u))
+
+    wanted = gradients.reverse_mode(lambda both: closed(*both), (P, u))
+    for mode in (gradients.forward_mode, gradients.reverse_mode):
+        assert_allclose(mode(lambda p: simulated(p, u), P), wanted[0], rtol=1e-8)
+    assert_allclose(gradients.reverse_mode(lambda u: simulated(P, u), u), wanted[1], atol=1e-10)
+
+
 def test_a_stiff_model_has_both_modes():
+    t = np.append(0, np.logspace(-9, 0.6, 300))  # at first, steps pass samples
     model = jaxid.ode(lambda t, x, u, p: [p[0] * (x[1] ** 2 - x[0]), -p[1] * x[1]], [0, 1])
 
     def closed(p):
-        return p[0] / (p[0] - 2 * p[1]) * (jnp.exp(-2 * p[1] * T) - jnp.exp(-p[0] * T))
+        return p[0] / (p[0] - 2 * p[1]) * (jnp.exp(-2 * p[1] * t) - jnp.exp(-p[0] * t))
 
     p = np.array([1e5, 0.3])
     wanted = gradients.forward_mode(closed, p) * p
     for mode in (gradients.forward_mode, gradients.reverse_mode):
-        assert_allclose(mode(lambda p: model(p, T)[:, 0], p) * p, wanted, atol=1e-7)
+        assert_allclose(mode(lambda p: model(p, t)[:, 0], p) * p, wanted, atol=1e-7)
 
 
 def test_a_rate_with_only_a_reverse_rule_is_fitted():

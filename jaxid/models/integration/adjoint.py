@@ -26,7 +26,6 @@ class _Tape(NamedTuple):
 
     ring: Array
     kept: Array
-    interval: Array
 
 
 class _Sums(NamedTuple):
@@ -70,30 +69,53 @@ def _undoing(
     scheme: Scheme, problem: Problem, flags: Problem, weights: Blocks, peak: Blocks
 ) -> Callable[[Array, _Sums], _Sums]:
     """The function that takes the cotangents back through one entry of the tape."""
-    (table, split_row), (weight_table, split_weights) = packed(problem.tables), packed(weights)
+    table, split_row = scheme.table(problem.tables)
+    if scheme.passes:
+        weights = [table[:, -1], *weights]
+    weight_table, split_weights = packed(weights)
     unravel = ravel_pytree(list(problem.start))[1]
     strides = lax.stop_gradient(scheme.field.strides(problem.args))
+
+    def sampled(k: Array, last: Array, end: Array, h: Array, y: Blocks) -> tuple[Blocks, Blocks]:
+        """The cotangents of a step's last state and of h times its slopes, from these samples."""
+
+        def add(j: Array, totals: tuple[Blocks, Blocks]) -> tuple[Blocks, Blocks]:
+            sample, *own = split_weights(xla.slices([weight_table], j, 1)[0][0])
+            shares = lax.optimization_barrier(steps.weights_within(first, (end - sample) / h))
+            by_slopes = [jnp.tensordot(shares, part, 0) for part in own]
+            return jax.tree.map(jnp.add, totals, (own, by_slopes))
+
+        first = scheme.methods[0]
+        return lax.fori_loop(k, last, add, (y, steps.blank(y, len(first.b))))
 
     def undo(entry: Array, sums: _Sums) -> _Sums:
         k, phase, s, h = jnp.unstack(lax.stop_gradient(entry[:_HEAD]))
         k, y = k.astype(jnp.int32), unravel(entry[_HEAD:])
         (row,), (weight,) = xla.slices([table, weight_table], k, 1)
-        rows, own = split_row(row), split_weights(jnp.where(k < sums.interval, weight, 0))
+        rows, _ = split_row(row)
+        if scheme.passes:
+            after, by_slopes = sampled(k, sums.interval, s + h, h, sums.y)
+        else:
+            own = split_weights(jnp.where(k < sums.interval, weight, 0))
+            after, by_slopes = jax.tree.map(jnp.add, sums.y, own), None
         inputs = chosen(rows, flags.tables), chosen(problem.args, flags.args)
-        after = jax.tree.map(jnp.add, sums.y, own)
         so_far = [jnp.zeros_like(part) for part in inputs[0]], sums.args
 
         def rate(s: Array, y: Blocks, inputs: Any) -> Blocks:
             moved = replaced(rows, flags.tables, inputs[0])
             return scheme.field(s, y, moved, replaced(problem.args, flags.args, inputs[1]))
 
-        def pull(method: Tableau) -> tuple[Blocks, Any]:
+        def pull(method: Tableau, by_slopes: Blocks | None) -> tuple[Blocks, Any]:
+            method = method.without_error() if by_slopes is None else method
             size = functools.partial(scheme.size, strides, y, peak)
             taken = s, h, y, scheme.step(method, s, h, y, rows, problem.args, size).slopes
             jacobian = functools.partial(scheme.field.jacobian, rows=rows, args=problem.args)
-            return steps.transposed(method, rate, jacobian, taken, inputs, (after, so_far))
+            return steps.transposed(
+                method, rate, jacobian, taken, inputs, (after, by_slopes, so_far)
+            )
 
-        branches = [functools.partial(pull, method.without_error()) for method in scheme.methods]
+        pairs = zip(scheme.methods, (by_slopes, None), strict=False)
+        branches = [functools.partial(pull, *pair) for pair in pairs]
         by_y, (by_rows, by_args) = lax.switch(phase.astype(jnp.int32), branches)
         by_table = sums.table
         if by_rows:
@@ -115,18 +137,17 @@ def _record(
     blocks = len(problem.start)
 
     def note(tape: _Tape, accepted: Array, phase: int, h: Array, place: Place) -> _Tape:
-        interval = tape.interval + (accepted & (place.s == 0))
-        head = jnp.stack([interval.astype(h.dtype), jnp.asarray(phase, h.dtype), place.s, h])
+        head = jnp.stack([place.interval.astype(h.dtype), jnp.asarray(phase, h.dtype), place.s, h])
         entry = jnp.concatenate([head, ravel_pytree(place.y[:blocks])[0]])
         keep = accepted & (tape.kept < stop)
         slot = jnp.where(keep, tape.kept % shape[0], shape[0])  # the spare row
         ring = lax.dynamic_update_index_in_dim(tape.ring, entry, slot, 0)
-        return _Tape(ring, tape.kept + keep, interval)
+        return _Tape(ring, tape.kept + keep)
 
     probe = jax.tree.map(lambda value, flag: _probe(value) if flag else None, problem, flags)
     field, lifted = lift(scheme.field, problem, lax.stop_gradient(probe))
     ring = jnp.zeros((shape[0] + 1, shape[1]), problem.tables[0].dtype)
-    blank = _Tape(ring, jnp.int32(0), jnp.int32(-1))
+    blank = _Tape(ring, jnp.int32(0))
     _, end = march(dataclasses.replace(scheme, field=field), lifted, note, blank)
     return end.notes, end
 

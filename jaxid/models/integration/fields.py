@@ -23,7 +23,7 @@ class Problem(NamedTuple):
     """The arrays that a solution depends on. As tangents, those that do not move are None."""
 
     start: Sequence[Any]  # blocks
-    tables: Sequence[Any]  # a row for each interval. The first entry of all is its length in time
+    tables: Sequence[Any]  # a row for each interval. The first begins with its length and its start
     args: Sequence[Any]
 
 
@@ -36,6 +36,11 @@ class Field:
     @property
     def has_forward_mode(self) -> bool:
         return all(e.primitive.name != "custom_vjp_call" for e in xla.walk(self.program.equations))
+
+    @property
+    def is_autonomous(self) -> bool:
+        """Whether the rate does not depend on s."""
+        return reached_from(self.program, {0}).isdisjoint(self.program.outputs)
 
     def __call__(self, s: Array, y: Blocks, rows: Sequence[Array], args: Sequence[Any]) -> Blocks:
         return self.program(Constants(args[0], tuple(args[1:])), s, y[0], rows[0])
@@ -114,6 +119,15 @@ def lift(field: Field | Lifted, problem: Problem, tangents: Problem) -> tuple[Li
         [*problem.tables, *jax.tree.leaves(tangents.tables)],
         [*problem.args, *jax.tree.leaves(tangents.args)],
     )
+
+
+def reached_from(program: Program, slots: set[int]) -> set[int]:
+    """These slots of a program, and all that are computed from them."""
+    slots = set(slots)
+    for step in program.steps:
+        if not slots.isdisjoint(step.operands):
+            slots.update(step.results)
+    return slots
 
 
 def chosen(values: Sequence[Any], flags: Sequence[bool]) -> list[Any]:

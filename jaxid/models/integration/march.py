@@ -1,4 +1,4 @@
-"""The adaptive loop. It stops at the end of every interval, so it passes over no input or dose."""
+"""The adaptive loop. It stops at every change of input and every dose, so it passes over none."""
 
 import dataclasses
 import enum
@@ -13,12 +13,14 @@ from jax.flatten_util import ravel_pytree
 
 from jaxid.models.integration import steps
 from jaxid.models.integration.fields import Blocks, Field, Lifted, Problem
+from jaxid.models.integration.stretches import stretched
 from jaxid.models.integration.tableaus import Tableau
 
 STEPS_PER_INTERVAL = 100  # allowed on top of `max_steps`
 _MOST_GROWTH = 10
 _MANY_PIECES = 20  # steps still to go in an interval; fewer cost less than going implicit
 _MOST_STRAIN = 15
+_PASSING = 0.5  # of the allowed step, for one that passes samples: they are as exact as its end
 _FADED = 1e-5  # a state below this share of its peak is held to an absolute tolerance
 _FAINT = 1e-3  # as is a sensitivity below this share of the state's peak
 
@@ -34,13 +36,15 @@ class Outcome(enum.IntEnum):
 class Place(NamedTuple):
     """Where the loop stands."""
 
-    s: Array
+    interval: Array
+    s: Array  # the share of the stretch, or else the interval, that is behind
     y: Blocks
     peak: Blocks  # the largest size of each entry so far
     step: Array  # the next to try, in time
     tried: Array  # how many steps
     strain: Array  # how many of those were held back by stability
     outcome: Array
+    latest: Any  # h and the slopes of the latest step, if steps may pass samples
     notes: Any
 
 
@@ -56,6 +60,14 @@ class Scheme:
     rtol: float
     atol: float
     max_steps: int
+    passes: bool  # whether the first method may pass the samples in a stretch, and interpolate
+
+    def table(self, tables: Sequence[Array]) -> tuple[Array, Callable[[Array], Any]]:
+        """The packed tables, and a row's parts together with the `s` at which its interval ends."""
+        table, split = packed(tables)
+        if self.passes:
+            return stretched(table), lambda row: (split(row[:-1]), row[-1])
+        return table, lambda row: (split(row), jnp.ones((), row.dtype))
 
     def step(
         self,
@@ -103,22 +115,25 @@ def march(
     `note(notes, accepted, phase, h, place)` may keep a record of the steps. Each is tried from
     `place`, by the method at position `phase`.
     """
-    table, split_row = packed(problem.tables)
+    table, split_row = scheme.table(problem.tables)
     strides = lax.stop_gradient(scheme.field.strides(problem.args))
     budget = min(scheme.max_steps + STEPS_PER_INTERVAL * len(table), 2**31 - 1)
     loop = _Loop(scheme, problem.args, strides, budget, note)
 
     def cross(place: Place, row: Array) -> tuple[Place, Array]:
-        rows = split_row(lax.optimization_barrier(row))
+        rows, sample = split_row(lax.optimization_barrier(row))
         for phase in range(len(scheme.methods)):
-            attempt = functools.partial(loop.attempt, phase, rows)
-            place = lax.while_loop(functools.partial(loop.goes_on, phase), attempt, place)
+            attempt = functools.partial(loop.attempt, phase, rows, sample)
+            place = lax.while_loop(functools.partial(loop.goes_on, phase, sample), attempt, place)
         reached = place.outcome == Outcome.REACHED
-        state = jnp.where(reached, ravel_pytree(place.y)[0], jnp.nan)
-        return place._replace(s=jnp.where(reached, 0, place.s)), state
+        state = jnp.where(reached, ravel_pytree(loop.state_at(sample, place))[0], jnp.nan)
+        s = jnp.where(reached & (sample == 1), 0, place.s)
+        return place._replace(interval=place.interval + 1, s=s), state
 
     y, zero, none = list(problem.start), jnp.zeros((), table.dtype), jnp.zeros((), jnp.int32)
-    start = Place(zero, y, [jnp.abs(block) for block in y], zero + jnp.inf, none, none, none, notes)
+    peak = [jnp.abs(block) for block in y]
+    latest = (zero + 1, steps.blank(y, len(scheme.methods[0].b))) if scheme.passes else None
+    start = Place(none, zero, y, peak, zero + jnp.inf, none, none, none, latest, notes)
     end, states = lax.scan(cross, start, table)
     return jax.vmap(ravel_pytree(y)[1])(states), end
 
@@ -136,19 +151,29 @@ class _Loop:
     def hands_over(self, phase: int) -> bool:
         return phase + 1 < len(self.scheme.methods)
 
-    def goes_on(self, phase: int, place: Place) -> Array:
-        running = (place.s < 1) & (place.outcome == Outcome.REACHED)
+    def state_at(self, sample: Array, place: Place) -> Blocks:
+        if not self.scheme.passes:
+            return place.y
+        method, (h, slopes) = self.scheme.methods[0], place.latest
+        return steps.within(method, h, place.y, slopes, place.s - sample)
+
+    def goes_on(self, phase: int, sample: Array, place: Place) -> Array:
+        running = (place.s < sample) & (place.outcome == Outcome.REACHED)
         return running & (place.strain < _MOST_STRAIN) if self.hands_over(phase) else running
 
-    def attempt(self, phase: int, rows: Sequence[Array], place: Place) -> Place:
+    def attempt(self, phase: int, rows: Sequence[Array], sample: Array, place: Place) -> Place:
         """Try a step, take it or not, and choose the next."""
         s, y, peak, method = place.s, place.y, place.peak, self.scheme.methods[phase]
         length, eps = lax.stop_gradient(rows[0][0]), jnp.finfo(s.dtype).eps
-        # Equal steps to the end of the interval. They change with the parameters only in jumps,
-        # so between those the derivatives are exactly those of the computed state.
-        pieces = jnp.maximum(jnp.ceil((1 - s) * length / place.step), 1)
+        passes, goal, step = self.scheme.passes and phase == 0, sample, place.step
+        if passes:
+            passing = _PASSING * step > (sample - s) * length
+            goal, step = jnp.where(passing, 1, goal), jnp.where(passing, _PASSING * step, step)
+        # Equal steps to the goal. They change with the parameters only in jumps, so between those
+        # the derivatives are exactly those of the computed state.
+        pieces = jnp.maximum(jnp.ceil((goal - s) * length / step), 1)
         least = eps * (4 * s + eps)
-        h = jnp.maximum((1 - s) / pieces, least)
+        h = jnp.maximum((goal - s) / pieces, least)
         size = functools.partial(self.scheme.size, self.strides, y, peak)
         new, error, slopes = self.scheme.step(method, s, h, y, rows, self.args, size)
 
@@ -165,19 +190,21 @@ class _Loop:
         strain = place.strain
         if self.hands_over(phase):
             strain += lax.cond(
-                accepted & (pieces > _MANY_PIECES),
+                accepted & (sample - s > _MANY_PIECES * h),
                 lambda: steps.is_at_stability_limit(method, slopes, lambda part: size(part, y)),
                 lambda: False,
             )
         y = [jnp.where(accepted, a, b) for a, b in zip(new, y, strict=True)]
         return Place(
-            s=jnp.where(accepted, jnp.where(pieces > 1, s + h, 1), s),
+            interval=place.interval,
+            s=jnp.where(accepted, jnp.where(pieces > 1, jnp.minimum(s + h, goal), goal), s),
             y=y,
             peak=[jnp.maximum(a, jnp.abs(b)) for a, b in zip(peak, y, strict=True)],
             step=jnp.where(sliver, place.step, h * length * factor),
             tried=place.tried + 1,
             strain=strain,
             outcome=jnp.where(stuck, Outcome.NOT_FINITE, outcome).astype(jnp.int32),
+            latest=(h, slopes) if passes else place.latest,
             notes=self.note and self.note(place.notes, accepted, phase, h, place),
         )
 

@@ -215,6 +215,9 @@ def _inline(*operands: Any, call: _Call, body: Any) -> list[Any]:
 
 def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, call: _Call, body: Any) -> Any:
     moving = tuple(type(tangent) is not ad.Zero for tangent in tangents)
+    if any(call.structure.unflatten(moving[: len(call.moving)]).tables):
+        # Rows that are alike may differ in their tangents.
+        call = dataclasses.replace(call, scheme=dataclasses.replace(call.scheme, passes=False))
     return call.jvp(operands, moving, chosen(tangents, moving))
 
 

@@ -46,8 +46,22 @@ def explicit(tableau: Tableau, rate: Rate, s: Array, h: Array, y: Blocks) -> Ste
         return _plus(y, h, _combine(linalg.entry(following, i), slopes)), slopes
 
     # Unrolled, XLA computes each stage again inside all later ones: up to 8 times as slow.
-    end, slopes = lax.fori_loop(0, len(nodes), add_stage, (y, _blank(y, len(nodes))))
+    end, slopes = lax.fori_loop(0, len(nodes), add_stage, (y, blank(y, len(nodes))))
     return Step(end, [h * block for block in _combine(tableau.error, slopes)], slopes)
+
+
+def weights_within(tableau: Tableau, back: Array) -> Array:
+    """The weights of an explicit step's slopes from its end to the point `back` steps before."""
+    weights = jnp.zeros((), back.dtype)
+    for row in np.asarray(tableau.interpolant, back.dtype)[::-1]:
+        weights = (weights + row) * -back
+    return weights
+
+
+def within(tableau: Tableau, h: Array, end: Blocks, slopes: Blocks, distance: Array) -> Blocks:
+    """The state at a `distance` before the `end` of an explicit step."""
+    weights = lax.optimization_barrier(h * weights_within(tableau, distance / h))
+    return _plus(end, 1, _combine(weights, slopes))
 
 
 def is_at_stability_limit(
@@ -89,7 +103,7 @@ def implicit(
         stage = _iterate(correction, size, guess)
         return _put(slopes, i, [block / (h * gamma) for block in _plus(stage, -1, known)])
 
-    slopes = lax.fori_loop(1, len(a), add_stage, _put(_blank(y, len(a)), 0, rate(s, y)))
+    slopes = lax.fori_loop(1, len(a), add_stage, _put(blank(y, len(a)), 0, rate(s, y)))
     # The raw estimate overstates the error of the fast modes, which the step damps.
     error = _apply(inverse, [h * block for block in _combine(tableau.error, slopes)])
     return Step(_plus(y, h, _combine(tableau.b, slopes)), error, slopes)
@@ -101,19 +115,22 @@ def transposed(
     jacobian: Jacobian,
     taken: tuple[Array, Array, Blocks, Blocks],
     inputs: Any,
-    cotangents: tuple[Blocks, Any],
+    cotangents: tuple[Blocks, Blocks | None, Any],
 ) -> tuple[Blocks, Any]:
     """Pull the state's cotangent back through a step, and add to that of the rate's `inputs`.
 
     `taken` is the step's s, h, first state and slopes. This is the adjoint Runge-Kutta method.
-    JAX's own transpose would keep a copy of the rate's constants for each stage.
+    JAX's own transpose would keep a copy of the rate's constants for each stage. The `cotangents`
+    are those of the last state, of h times the slopes if samples lie within, and of the inputs.
     """
-    (s, h, y, slopes), (after, by_inputs) = taken, cotangents
+    (s, h, y, slopes), (after, by_slopes, by_inputs) = taken, cotangents
     a, b = (jnp.asarray(weights, h.dtype) for weights in (tableau.a, tableau.b))
 
     def ready(i: Any, by_stages: Blocks) -> tuple[Blocks, Blocks]:
         """Stage i, and the cotangent of its slope. Carried by the loop, they are computed once."""
         weighted = _plus(_combine(linalg.entry(a.T, i), by_stages), linalg.entry(b, i), after)
+        if by_slopes is not None:
+            weighted = _plus(weighted, 1, [linalg.entry(rows, i) for rows in by_slopes])
         return _plus(y, h, _combine(linalg.entry(a, i), slopes)), [h * part for part in weighted]
 
     def undo_stage(done: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -131,8 +148,8 @@ def transposed(
         by_stages, by_inputs = _put(by_stages, i, by_stage), jax.tree.map(jnp.add, by_inputs, more)
         return by_stages, by_inputs, *ready(jnp.maximum(i - 1, 0), by_stages)
 
-    blank = _blank(y, len(b))
-    start = blank, by_inputs, *ready(len(b) - 1, blank)
+    zeros = blank(y, len(b))
+    start = zeros, by_inputs, *ready(len(b) - 1, zeros)
     by_stages, by_inputs, _, _ = lax.fori_loop(0, len(b), undo_stage, start)
     return _plus(after, 1, [jnp.sum(rows, axis=0) for rows in by_stages]), by_inputs
 
@@ -173,7 +190,8 @@ def _apply(matrix: Array, blocks: Blocks) -> Blocks:
     return lax.fori_loop(0, len(matrix), add_column, [jnp.zeros_like(block) for block in blocks])
 
 
-def _blank(y: Blocks, stages: int) -> Blocks:
+def blank(y: Blocks, stages: int) -> Blocks:
+    """Slopes of zero."""
     return [jnp.zeros((stages, *block.shape), block.dtype) for block in y]
 
 
