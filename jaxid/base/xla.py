@@ -34,7 +34,7 @@ _IN_ONE_KERNEL = (
     | frozenset(
         """argmax argmin bitcast_convert_type broadcast_in_dim closed_call concatenate cond cumsum
         custom_jvp_call custom_vjp_call dot_general dynamic_slice dynamic_update_slice empty
-        empty2 gather integrate iota jit le_to lt_to optimization_barrier pad platform_index
+        empty2 gather guided integrate iota jit le_to lt_to optimization_barrier pad platform_index
         reduce reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum reshape rev slice
         remat2 split squeeze stack tile transpose unstack""".split()  # noqa: SIM905
     )
