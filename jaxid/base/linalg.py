@@ -86,6 +86,20 @@ def triangle(vectors: Sequence[Array] | Array) -> Array:
     return lax.fori_loop(0, count, remove, (rows, jnp.zeros((count, count), rows.dtype)))[1]
 
 
+def cholesky(matrix: Array) -> Array:
+    """The lower factor. It is not finite unless `matrix` is positive definite."""
+    if len(matrix) > SMALL:
+        return lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+    index = np.arange(len(matrix))
+
+    def extend(upper: Array, k: Array) -> tuple[Array, None]:
+        rest = entry(matrix, k) - jnp.sum(entry(upper.T, k)[:, None] * upper, axis=0)
+        row = jnp.where(index >= k, rest * lax.rsqrt(entry(rest, k)), 0)
+        return lax.dynamic_update_index_in_dim(upper, row, k, 0), None
+
+    return lax.scan(extend, jnp.zeros_like(matrix), jnp.asarray(index, jnp.uint32))[0].T
+
+
 def regress_gram(matrix: Array, use: Array, tolerance: float) -> tuple[Array, Array, Array]:
     """Regress the last of some vectors on the others, given their inner products.
 

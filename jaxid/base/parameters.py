@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxid.base.arrays import as_array, as_float
+from jaxid.base import xla
+from jaxid.base.arrays import as_array, as_float, as_real
 from jaxid.base.tree import Tree, flatten, is_within
 
 Names = str | int | Iterable[str | int]
@@ -127,6 +128,20 @@ class Layout:
                 f"The parameters are {abridge(self.all_names)}."
             )
         return found
+
+    def holding(self, values: Any, fixed: Names) -> Any:
+        """`values`, with those that the `fixed` option gives, if it is a dict."""
+        for name, value in fixed.items() if isinstance(fixed, Mapping) else ():
+            where, option = np.array(self.select(name, "fixed")), f"fixed[{name!r}]"
+            given = as_real(value, option).ravel()
+            if isinstance(value, bool) or given.size not in (1, len(where)):
+                raise ValueError(f"{option} must be the value to hold, not {value!r}.")
+            if xla.is_traced(values, given):
+                values = jnp.asarray(values).at[where].set(given)
+            else:
+                values = np.array(values)
+                values[..., where] = given
+        return values
 
     def build(self, values: Any) -> Any:
         """The user's pytree from `values`, whose leading axes are kept."""

@@ -30,14 +30,14 @@ _TRACED = weakref.WeakKeyDictionary()
 class Reading(NamedTuple):
     """How to present containers that a model may mean in two ways."""
 
-    integers: bool = False  # integers in x stay integers, to index with; else they become floats
+    integers: bool = False  # integers in x may stay so, to index with; else they become floats
     columns: bool = False  # a DataFrame, or a Series in p, is a dict; else an array
     vectors: bool = False  # a list of numbers in p is an array; else a list
 
     def parameters(self, p: Any) -> tuple[Tree, list[Any]]:
         """The structure and the numbers of `p`."""
         if self.columns:
-            p = _map_containers(lambda series: series.to_dict(), _is_named_series, p)
+            p = _map_containers(lambda table: dict(table.items()), _is_labelled, p)
         if self.vectors:
             p = _map_containers(lambda node: as_array(node, "p0"), _is_numbers, p)
         return flatten_parameters(p)
@@ -47,7 +47,8 @@ class Reading(NamedTuple):
         tree, leaves = self.parameters(p)
         layout = layout_of(tree, [leaf.shape for leaf in leaves], fixed, log)
         xp = xla.namespace(leaves)
-        return layout, xp.concatenate([xp.ravel(as_real(leaf, "p")) for leaf in leaves])
+        values = xp.concatenate([xp.ravel(as_real(leaf, "p")) for leaf in leaves])
+        return layout, layout.holding(values, fixed)
 
     def point(self, p: Any, fixed: Names = (), log: Names = ()) -> tuple[Layout, Any]:
         """As `flat`, for values at which a function is to be evaluated."""
@@ -70,7 +71,8 @@ class Reading(NamedTuple):
         if self.keeps(leaf.dtype):
             if isinstance(leaf, jax.Array):  # a block of a batch that is on its device
                 return leaf
-            return np.array(leaf, jax.dtypes.canonicalize_dtype(leaf.dtype), copy=copy or None)
+            wide = bool if leaf.dtype.kind == "b" else jax.dtypes.canonicalize_dtype(int)
+            return np.array(leaf, wide, copy=copy or None)
         return as_float(leaf, dtype, copy)
 
     def keeps(self, dtype: np.dtype) -> bool:
@@ -150,16 +152,28 @@ def _read(
     _check_signature(function)
     dtype, count = jax.dtypes.canonicalize_dtype(float), len(layout.space.shapes)
 
-    def model(*leaves: Any) -> Any:
-        result = function(layout.tree.build(leaves[:count]), x_tree.build(leaves[count:]))
+    def model(*leaves: Any, floats: Sequence[int]) -> Any:
+        inputs = [a.astype(dtype) if i in floats else a for i, a in enumerate(leaves[count:])]
+        result = function(layout.tree.build(leaves[:count]), x_tree.build(inputs))
         if result is None:
             raise TypeError("The model returned None. Is its `return` missing?")
         return result
 
-    shapes = [(shape, dtype) for shape in layout.space.shapes] + [(a.shape, a.dtype) for a in x]
-    with advice():
-        program, constants, _ = trace(model, *itertools.starmap(jax.ShapeDtypeStruct, shapes))
-    return Model(program, layout.space), constants
+    def traced(*floats: int) -> tuple[Model, Constants]:
+        shapes = [(shape, dtype) for shape in layout.space.shapes] + [(a.shape, a.dtype) for a in x]
+        inputs = itertools.starmap(jax.ShapeDtypeStruct, shapes)
+        with advice():
+            program, constants, _ = trace(functools.partial(model, floats=floats), *inputs)
+        return Model(program, layout.space), constants
+
+    # Integer arithmetic overflows, so only the arrays that the model needs as integers stay so.
+    found, floats = traced(), list[int]()
+    for i, array in enumerate(() if hasattr(function, "prepare") else x):
+        if array.dtype.kind in "iu":
+            with contextlib.suppress(TypeError, IndexError, ValueError):
+                found = traced(*floats, i)
+                floats.append(i)
+    return found
 
 
 def _check_signature(function: Any) -> None:
@@ -203,8 +217,9 @@ def _is_numbers(node: Any) -> bool:
     return type(node) in (list, tuple) and bool(node) and all(isinstance(n, _NUMBER) for n in node)
 
 
-def _is_named_series(node: Any) -> bool:
-    return hasattr(node, "to_dict") and all(isinstance(label, str) for label in node.index)
+def _is_labelled(node: Any) -> bool:
+    """Whether `node` is a Series or a DataFrame whose keys are names."""
+    return hasattr(node, "iloc") and all(isinstance(key, str) for key in node.keys())  # noqa: SIM118
 
 
 def _is_table(node: Any) -> bool:

@@ -93,8 +93,10 @@ class Criterion(abc.ABC):
 
     label: ClassVar[str]
     domain: ClassVar[str] = "The cost overflows at the start. Check p0 and the units."
+    stall: ClassVar[str] = ""  # what else can stall a search, with a leading space
     results: ClassVar[int] = 1  # how many arrays the model returns
     has_bread: ClassVar[bool] = False
+    observed: ClassVar[bool] = False  # whether the covariance inverts the cost's exact Hessian
     is_likelihood: ClassVar[bool] = True
     default_method: ClassVar[str] = "lm"
     roughness: ClassVar[str | None] = None  # why methods with derivatives cannot minimise it

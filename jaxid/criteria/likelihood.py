@@ -32,7 +32,7 @@ class LogLikelihood(Criterion):
 
     label = "maximum likelihood"
     domain = "The log-likelihood is not finite at the start. Check p0."
-    has_bread = True
+    has_bread = observed = True
 
     @property
     def absolute(self) -> bool:
@@ -67,18 +67,9 @@ class LogLikelihood(Criterion):
         root = jnp.sqrt(weight)
         residual = jnp.where(root > 0, score / root, 0)
         local = local_model(evidence.form, residual, weigh(value, columns, y, root)[1])
-        # Gauss-Newton's form cannot hold negative weights, so their total is spread over the rest.
-        positive = jnp.maximum(curvature, 0)
-        bread = local_model(
-            evidence.form, residual, weigh(value, columns, y, jnp.sqrt(positive))[1]
-        )
-        share = jnp.sum(curvature) / jnp.sum(positive)
-        bread = jax.tree.map(
-            lambda own, other: jnp.where(share > 0, own, other), bread.scaled(share), local
-        )
         cost = 2 * jnp.sum(terms(value), where=used)
         rss = jnp.sum((value - y) ** 2, where=used)
-        return Expansion(local, cost, None, Memo(rss, cost, cost, last.noise, bread))
+        return Expansion(local, cost, None, Memo(rss, cost, cost, last.noise, local))
 
     def loglik(self, found: Any, noise: Noise, y: np.ndarray) -> Any:
         return -found.misfit / 2

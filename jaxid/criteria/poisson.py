@@ -22,6 +22,7 @@ class Poisson(Criterion):
 
     label = "Poisson maximum likelihood"
     domain = "With loss='poisson' the model must be positive at the start. Check p0."
+    stall = " Among counts of 0 the minimum may lie where the model is 0: bound a background at 0."
 
     @property
     def absolute(self) -> bool:

@@ -82,6 +82,7 @@ class Findings:
             return report.tally(found.status.astype(int))
         idle = [name for name, lost in zip(self.names, found.lost, strict=True) if lost == 2]
         text = messages.describe(self.status, self.iterations, found.distance, idle)
+        text += self._task.criterion.stall * (self.status == Status.STALLED)
         failed = self.status.started and self.status not in (Status.CONVERGED, Status.INTERRUPTED)
         return text + self._task.explanation(found.values) if failed else text
 

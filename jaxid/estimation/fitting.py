@@ -55,7 +55,7 @@ def fit(
             "binned". With "model", the model returns a mean and a variance.
         prior: `{name: (mean, deviation)}`, a `Gaussian`, or a log-density of the parameters.
         bounds: `{name: (low, high)}` with None for no bound, or one `(low, high)` for all.
-        fixed: Names that are held at their value in `p0`.
+        fixed: Names that are held at their value in `p0`, or `{name: value}`.
         log: Names of positive parameters that are searched on a log scale.
         method: A name or a method from `jaxid.methods`, or an Optax optimiser. The default is
             "lm", Levenberg-Marquardt, unless the loss needs a search of its own.

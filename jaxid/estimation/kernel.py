@@ -138,7 +138,11 @@ class Plan:
     ) -> loop.State:
         """Search on from `state`."""
         objective = self.objective(shared, member, setup)
-        return search.run(objective, self._problem(setup), self.method, limits, state, steps)
+        state = search.run(objective, self._problem(setup), self.method, limits, state, steps)
+        if not self.criterion.observed:
+            return state
+        bread = covariance.observed(state.own, objective.hessian(state.point, state.memo))
+        return state._replace(memo=state.memo._replace(bread=bread))
 
     def finish(self, setup: Setup, state: loop.State) -> Estimates:
         """The estimates of a search that stands at `state`."""

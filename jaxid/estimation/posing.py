@@ -76,7 +76,7 @@ def read_task(
             inputs,
             own_copy(data) if members is None else data,
             layout,
-            _flat_values(leaves, own, members),
+            layout.holding(_flat_values(leaves, own, members), fixed),
             *layout.box(bounds, np.float64, axis),
             known,
             criterion,

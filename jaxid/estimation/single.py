@@ -29,7 +29,7 @@ _SLICE = 0.25  # seconds. Compiled code cannot be interrupted
 _RUNNING, _STALLED, _REFUSED = map(int, (Status.RUNNING, Status.STALLED, Status.NOT_FINITE))
 
 
-def solve(task: Task, progress: Any) -> Estimates:
+def solve(task: Task, progress: Any, keep_cov: bool = True) -> Estimates:
     """Fit one problem, at the task's precision, which must be the current one."""
     model, _ = task.traced(task.dtype)
     count = len(task.layout.names)
@@ -38,7 +38,8 @@ def solve(task: Task, progress: Any) -> Estimates:
     form = Normal if costly else Triangular
     with Progress(progress, task.layout) as display:
         estimates = _search(task, form, task.dtype, display)
-        if (costly or task.dtype != FLOAT64) and estimates.need_care():
+        passing = not keep_cov and estimates.status == Status.MAX_ITERATIONS.value  # a rough start
+        if (costly or task.dtype != FLOAT64) and not passing and estimates.need_care():
             with xla.precision():
                 estimates = _search(task, Triangular, FLOAT64, display)
         if estimates.status == _STALLED:

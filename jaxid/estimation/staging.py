@@ -68,7 +68,7 @@ def _compiled(
     task: Task, progress: Any = False, keep_cov: bool = True, on_device: bool = False
 ) -> Estimates:
     if task.members is None:
-        return single.solve(task, progress)
+        return single.solve(task, progress, keep_cov)
     return batch.solve(task, progress, keep_cov, on_device)
 
 

@@ -41,6 +41,11 @@ class Normal(NamedTuple):
         """The model with the gradient and the sum of squares of `other`, and `square` for J'J."""
         return cls(_bordered(square, other.gradient, other.squares))
 
+    @classmethod
+    def curved(cls, square: Array) -> Self:
+        """The model of no residuals that has this J'J."""
+        return cls(jnp.pad(square, (0, 1)))
+
     def scaled(self, weight: Array) -> Self:
         """The model of `weight` times the sum of squares."""
         return type(self)(self.matrix * weight)
@@ -100,6 +105,10 @@ class Triangular(NamedTuple):
     @classmethod
     def blank(cls, point: Array) -> Self:
         return cls(*Normal.blank(point))
+
+    @classmethod
+    def curved(cls, square: Array) -> Self:
+        return cls(jnp.pad(linalg.cholesky(square).T, (0, 1)))
 
     def scaled(self, weight: Array) -> Self:
         return type(self)(self.matrix * jnp.sqrt(weight))

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxid.base import linalg
-from jaxid.solvers.quadratic import Quadratic, rank_tolerance
+from jaxid.solvers.quadratic import Normal, Quadratic, rank_tolerance
 
 
 def invert(local: Quadratic, meat: Quadratic | None = None) -> tuple[Array, Array]:
@@ -29,6 +29,13 @@ def invert(local: Quadratic, meat: Quadratic | None = None) -> tuple[Array, Arra
     if meat is not None:
         inverse = jax.vmap(lambda row: jax.vmap(meat.curvature, (None, 0))(row, inverse))(inverse)
     return inverse, accurate
+
+
+def observed(local: Quadratic, hessian: Array) -> Quadratic:
+    """The local model of the Hessian. `local` stays where either is singular, to show the rank."""
+    exact = type(local).curved(hessian)
+    sound = invert(Normal.curved(local.square))[1] & invert(Normal.curved(hessian))[1]
+    return type(local)(jnp.where(sound, exact.matrix, local.matrix))
 
 
 class Decomposition(NamedTuple):

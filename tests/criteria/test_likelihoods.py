@@ -1,5 +1,6 @@
 """Likelihoods and priors, against textbook formulas and direct minimisation."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -42,8 +43,10 @@ def test_poisson_and_any_likelihood_match_generalised_linear_models():
     counts = rng.poisson(np.exp(1.5 - 0.6 * T))
     fit = jaxid.fit(lambda p, x: jnp.exp(x @ p), LINE_DESIGN, counts, np.zeros(2), loss="poisson")
     flips = rng.random(100) < stats.logistic.cdf(T - 2)
-    loss = jaxid.LogLikelihood(lambda y, z: y * z - jnp.logaddexp(0, z))
-    logit = jaxid.fit(lambda p, x: x @ p, LINE_DESIGN, flips, np.zeros(2), loss=loss)
+    loss = jaxid.LogLikelihood(lambda y, q: y * jnp.log(q) + (1 - y) * jnp.log1p(-q))
+    logit = jaxid.fit(
+        lambda p, x: jax.nn.sigmoid(x @ p), LINE_DESIGN, flips, np.zeros(2), loss=loss
+    )
     peers = sm.Poisson(counts, LINE_DESIGN), sm.Logit(flips, LINE_DESIGN)
     for ours, peer in zip((fit, logit), (peer.fit(disp=0) for peer in peers), strict=True):
         assert_allclose(ours.params, peer.params, rtol=1e-8)

@@ -61,6 +61,27 @@ def test_models_that_index_columns_or_need_a_vector():
     assert_allclose(fit.predict(frame), design @ fit.params)
 
 
+def test_integers_beside_an_index_do_not_overflow():
+    x = {
+        "t": np.arange(100) * 10**6,
+        "level": np.arange(100, dtype=np.uint8),
+        "i": np.arange(100) % 2,
+    }
+    design = np.eye(2)[x["i"]] * (x["t"] ** 3.0 * (x["level"] - 50.0))[:, None]
+    fit = jaxid.fit(
+        lambda p, x: p[x["i"]] * x["t"] ** 3 * (x["level"] - 50), x, design @ [2, 3], [1, 1]
+    )
+    assert_allclose(fit.params, [2, 3])
+
+
+def test_fixed_may_give_the_value():
+    y = line_data()
+    fit = jaxid.fit(line, T, y, LINE_START, fixed={"slope": 1.5})
+    assert_allclose(flat(fit.params), [1.5, np.mean(y - 1.5 * T)])
+    with pytest.raises(ValueError, match="the value to hold"):
+        jaxid.fit(line, T, y, LINE_START, fixed={"slope": True})
+
+
 def test_the_result_does_not_change_with_the_users_arrays():
     x, y = T.copy(), line_data()
     fit = jaxid.fit(line, x, y, LINE_START)
