@@ -7,10 +7,11 @@ import jax
 import numpy as np
 
 from jaxid.base.arrays import as_array, as_float
+from jaxid.base.options import read_choice
 from jaxid.base.parameters import abridge
 from jaxid.criteria.prior import read_prior
 from jaxid.structure.information import analysed, undetermined
-from jaxid.structure.subject import Subject, read_parameters
+from jaxid.structure.subject import Subject
 
 _ORDERS = {"D": 0.0, "A": 1.0, "E": np.inf, "c": 1.0}
 _SHORTEST = 1e-4  # of the longest axis. A shorter one could be given up for the price of the ridge
@@ -64,8 +65,7 @@ def read_criterion(
     name: str, c: Any, subject: Subject, guesses: np.ndarray, reference: np.ndarray, what: str
 ) -> Criterion:
     """The criterion, given for each guess the sensitivities of a design that tries everything."""
-    if not isinstance(name, str) or name not in _ORDERS:
-        raise ValueError(f"criterion must be 'D', 'A', 'E' or 'c', not {name!r}.")
+    read_choice(name, "criterion", _ORDERS)
     if (name == "c") != (c is not None):
         raise ValueError("Give c, the quantity to estimate, with criterion='c' and only with it.")
     names, bases, targets = subject.layout.names, [], []
@@ -110,7 +110,7 @@ def read_guesses(prior: Any, subject: Subject, draws: int, seed: int) -> np.ndar
 
 
 def _by_name(guess: Any, subject: Subject) -> dict[str, float]:
-    layout, values = read_parameters(guess, subject.x.reading)
+    layout, values = subject.x.reading.point(guess)
     return dict(zip(layout.all_names, values, strict=True))
 
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from jaxid.base import xla
 from jaxid.base.arrays import as_array, as_float
+from jaxid.base.options import read_count
 from jaxid.base.parameters import Names
 from jaxid.design.criteria import read_criterion, read_guesses
 from jaxid.design.result import InputDesign
 from jaxid.design.search import Search
 from jaxid.models.experiment import Experiment
 from jaxid.structure.information import sensitivities, stated_noise
-from jaxid.structure.options import read_count
 from jaxid.structure.practical import precision_of
 from jaxid.structure.subject import read_subject
 

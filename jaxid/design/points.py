@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from jaxid.base import xla
+from jaxid.base.options import read_count
 from jaxid.base.parameters import Names, abridge
 from jaxid.design import weights as sharing
 from jaxid.design.criteria import read_criterion, read_guesses
 from jaxid.design.result import PointDesign
 from jaxid.structure.information import analysed, sensitivities, stated_noise, undetermined
-from jaxid.structure.options import read_count
 from jaxid.structure.practical import positions_of, precision_of
 from jaxid.structure.subject import Subject, read_subject
 

@@ -1,7 +1,6 @@
 """`fit_sparse`."""
 
 import types
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from jaxid.base import xla
 from jaxid.display.progress import Progress
 from jaxid.solvers import messages
-from jaxid.solvers.status import FitWarning, Status
+from jaxid.solvers.status import Status, warn
 from jaxid.solvers.stopping import Context, Limits, read_limits
 from jaxid.sparse.family import Family, Residuals, read_family
 from jaxid.sparse.normal import Equations
@@ -64,7 +63,7 @@ def fit_sparse(
         outcome = _run(Search(equations, start, local, context, limits), progress)
         fit = _result(equations, context, outcome)
     if not fit.success:
-        warnings.warn(fit.message, FitWarning, stacklevel=2)
+        warn(fit.message)
     return fit
 
 

@@ -11,17 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
+from jaxid.structure.algebra.deadline import Abandoned, Deadline
 from jaxid.structure.algebra.expression import ONE, Name, power, symbol, total
 from jaxid.structure.algebra.numbers import Echelon, Residue
-from jaxid.structure.algebra.polynomials import (
-    Abandoned,
-    Deadline,
-    Polynomial,
-    Ring,
-    exponents,
-    monic,
-    split,
-)
+from jaxid.structure.algebra.polynomials import Polynomial, Ring, exponents, monic, split
 from jaxid.structure.behaviour.kinds import Curve
 from jaxid.structure.local import Local
 

@@ -1,5 +1,6 @@
 """`distinguishability`: whether exact data could tell two structures apart."""
 
+import contextlib
 import dataclasses
 from typing import Any
 
@@ -7,18 +8,18 @@ import numpy as np
 
 from jaxid.base import xla
 from jaxid.display.report import Report, Shown
+from jaxid.structure.algebra.deadline import Deadline, read_time_limit
 from jaxid.structure.algebra.expression import ONE, Unsupported, constant
-from jaxid.structure.algebra.polynomials import Deadline
 from jaxid.structure.behaviour.kinds import Behaviour, Curve, System
 from jaxid.structure.behaviour.linear import Transfer
 from jaxid.structure.behaviour.reading import Specimen, read_specimen
 from jaxid.structure.behaviour.static import at_given_x
 from jaxid.structure.copying import Copying
+from jaxid.structure.experiments import other_experiments
 from jaxid.structure.local import analyse
-from jaxid.structure.numerical import numerical_test
-from jaxid.structure.options import read_time_limit
-from jaxid.structure.refit import exact_fit
-from jaxid.structure.subject import nearby
+from jaxid.structure.numerical import accurate, numerical_test
+from jaxid.structure.refit import exact_fit, is_exact
+from jaxid.structure.subject import Subject
 
 _POINTS = 3  # in the numerical test
 _STARTS = 4
@@ -122,15 +123,35 @@ def _as_system(behaviour: Behaviour, other: System | None) -> System:
 
 
 def _numerical(original: Specimen, copier: Specimen) -> tuple[str, str]:
-    """The verdict for the given experiment, near the given parameters."""
-    first, second, random = original.subject, copier.subject, np.random.default_rng(0)
+    """The verdict near the given parameters."""
+    first, second = accurate(original.subject), accurate(copier.subject)
     if numerical_test(first).rank > numerical_test(second).rank:
         return "distinguishable", "it has too few degrees of freedom"
     if original.build or copier.build:
         return "undecided", "the models have no common form"
+    experiments, random = [first, *other_experiments(first)], np.random.default_rng(0)
+    copies = [second.with_arrays(dict(enumerate(each.x.arrays))) for each in experiments]
     for _ in range(_POINTS):
-        y = first.linearise(nearby(first, random, 0.2))[0].reshape(second.shape)
-        starts = (nearby(second, random, 0.1 + 0.3 * turn) for turn in range(_STARTS))
-        if all(exact_fit(second, y, start) is None for start in starts):
+        truth = first.nearby(random, 0.2)
+        data = [each.linearise(truth)[0].reshape(second.shape) for each in experiments]
+        starts = (second.nearby(random, 0.1 + 0.3 * turn) for turn in range(_STARTS))
+        if not any(_reproduces(copies, data, start) for start in starts):
             return "undecided", "no fit reproduced the other model's output"
     return "indistinguishable", f"a fit reproduced the other's output at {_POINTS} nearby points"
+
+
+def _reproduces(experiments: list[Subject], data: list[np.ndarray], values: Any) -> bool:
+    """Whether fits to one experiment after another end at values that serve them all."""
+    pairs = list(zip(experiments, data, strict=True))
+
+    def serves(experiment: Subject, y: np.ndarray) -> bool:
+        with np.errstate(invalid="ignore"):
+            return is_exact(y - experiment.linearise(values)[0], y)
+
+    for experiment, y in pairs:
+        if not serves(experiment, y):
+            with contextlib.suppress(ValueError):  # the model is not finite at the start
+                values = exact_fit(experiment, y, values)
+            if values is None:
+                return False
+    return all(serves(*pair) for pair in pairs)

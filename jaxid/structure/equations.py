@@ -7,19 +7,12 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import Any
 
+from jaxid.structure.algebra.deadline import Deadline
 from jaxid.structure.algebra.evaluation import Evaluation
 from jaxid.structure.algebra.expression import Name, Node, scramble, symbol
 from jaxid.structure.algebra.groebner import Ideal
 from jaxid.structure.algebra.numbers import Modular, Residue
-from jaxid.structure.algebra.polynomials import (
-    Deadline,
-    Polynomial,
-    Ratio,
-    Ring,
-    combined,
-    split,
-    variable,
-)
+from jaxid.structure.algebra.polynomials import Polynomial, Ratio, Ring, combined, split, variable
 from jaxid.structure.behaviour.kinds import Curve
 
 
@@ -55,6 +48,10 @@ class Equations(Ring):
         self._roots.append(value)
         self._pending.append((root * root - value).above)
         return root
+
+    def product(self, a: Polynomial, b: Polynomial) -> Polynomial:
+        """The product, simplified by all that has been deduced. That keeps new equations short."""
+        return self.ideal.remainder(super().product(a, b), self.deadline)
 
     def require(self, polynomials: Iterable[Polynomial]) -> None:
         """Note that these polynomials, in this ring's variables, vanish."""
@@ -125,11 +122,6 @@ class Equations(Ring):
         """Whether an expression has been shown to have only its true value."""
         difference = self._ratios.values([expression])[0] - self.number(expression)
         return not self.ideal.remainder(difference.above, self.deadline)
-
-    def settle(self) -> None:
-        """From now on, take what has been determined as known. That keeps new equations short."""
-        done = self.determined()
-        self._ratios = self.converter(lambda n: self._true(n) if n in done else self._known(n))
 
     def solutions(self) -> int | None:
         """How many complex solutions there are, or None if they are not finitely many."""

@@ -1,7 +1,6 @@
 """Other real parameter sets that behave exactly as the true one does."""
 
 import contextlib
-import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
@@ -9,11 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxid.structure.algebra.expression import Name
-from jaxid.structure.algebra.numbers import Point
-from jaxid.structure.algebra.polynomials import Deadline
+from jaxid.structure.algebra.deadline import Deadline
+from jaxid.structure.algebra.expression import Name, walk
 from jaxid.structure.local import Local
-from jaxid.structure.matching import Matching, distinct
+from jaxid.structure.matching import Matching, Side, distinct
 
 _STARTS = 48
 _SCREENED = 4096  # rearrangements, of which those that come closest are further starts
@@ -58,23 +56,17 @@ def find_symmetries(
     local: Local, names: Sequence[Name], most: int | None, deadline: Deadline
 ) -> list[Symmetry]:
     """The ways to change `names` that keep the behaviour at the analysis's own random point."""
-    point, observations = local.jacobian.point, list(itertools.chain(*local.observations))
-    everything = list(local.behaviour.unknowns)
-    whole = Matching(observations, everything, point, observations, point)
-    old = np.array([float(point(name)) for name in everything])
-    moved = [everything.index(name) for name in names]
+    side = Side.of(local.thorough(), len(local.observations), local.jacobian.point)
+    matching, everything = Matching(side, names, side), list(local.behaviour.unknowns)
+    old = np.array([float(side.point(name)) for name in everything])
     symmetries = []
-    for solution in _others(observations, names, point, most, deadline):
-        new = old.copy()
-        new[moved] = solution
-        before, after = whole.linearise(np.stack([old, new]))[1]
-        effects = before - np.where(np.isin(range(len(old)), moved), 0, after)
-        slopes = np.linalg.lstsq(after[:, moved], effects * old, rcond=1e-15)[0] / old
+    for solution in _others(matching, most, deadline):
+        changes = zip(names, solution, matching.response(solution, everything), strict=True)
         symmetries.append(
             {
-                everything[i]: _formula(everything, old, new[i], row)
-                for i, row in zip(moved, slopes, strict=True)
-                if not math.isclose(old[i], new[i], rel_tol=1e-9)
+                name: _formula(everything, old, new, slopes)
+                for name, new, slopes in changes
+                if not math.isclose(side.point(name), new, rel_tol=1e-9)
             }
         )
     return sorted(symmetries, key=_complexity)
@@ -94,25 +86,18 @@ def images(
         def point(name: Name) -> Any:
             return Fraction(given[name]) if name in given else local.jacobian.point(name)
 
-        observations = list(itertools.chain(*local.observations))
+        side = Side.of(local.thorough(), len(local.observations), point)
         with contextlib.suppress(ArithmeticError):
-            found += _others(observations, names, point, len(symmetries) + 1, deadline)
+            found += _others(Matching(side, names, side), len(symmetries) + 1, deadline)
     kept = distinct(
         [p for p in found if np.isfinite(p).all()], [np.array([given[n] for n in names])]
     )
     return [given | dict(zip(names, values.tolist(), strict=True)) for values in kept]
 
 
-def _others(
-    observations: Sequence[Any],
-    names: Sequence[Name],
-    point: Point,
-    most: int | None,
-    deadline: Deadline,
-) -> Iterator[np.ndarray]:
+def _others(matching: Matching, most: int | None, deadline: Deadline) -> Iterator[np.ndarray]:
     """Confirmed solutions but for the true one. There are at most `most`, with it."""
-    matching = Matching(observations, names, point, observations, point)
-    found = [np.array([float(point(name)) for name in names])]
+    found = [np.array([float(matching.own.point(name)) for name in matching.names])]
     if not matching.is_sharp(found[0]):
         return
     random, quiet = np.random.default_rng(0), 0
@@ -162,6 +147,8 @@ def _starts(
         a, b = random.integers(starts.shape[1], size=(2, _SCREENED)) * (turn < swaps)
         starts[rows, a], starts[rows, b] = starts[rows, b], starts[rows, a]
     starts *= np.where(random.random(starts.shape) < random.choice([0, 0.4], (_SCREENED, 1)), -1, 1)
+    if any(node.op in ("sin", "cos") for node in walk(matching.own.first)):
+        starts += np.pi * random.choice(3, starts.shape, p=[0.8, 0.1, 0.1])
     fresh = np.unique(starts[(starts[:, None] != np.array(found)).any(-1).all(-1)], axis=0)
     spread = random.choice([0.01, 0.3, 1], (_STARTS, 1))
     scaled = starts[:_STARTS] * np.exp(spread * random.normal(size=starts[:_STARTS].shape))

@@ -8,14 +8,13 @@ from typing import Any
 from jaxid.base import xla
 from jaxid.base.parameters import Names, abridge
 from jaxid.display.report import Report, Shown
+from jaxid.structure.algebra.deadline import Deadline, read_time_limit
 from jaxid.structure.algebra.expression import Name, Unsupported, symbol
-from jaxid.structure.algebra.polynomials import Deadline
 from jaxid.structure.behaviour.reading import read_specimen
 from jaxid.structure.combinations import find_combinations
 from jaxid.structure.equivalents import find_symmetries, images
 from jaxid.structure.local import Local, analyse
 from jaxid.structure.numerical import numerical_test
-from jaxid.structure.options import read_time_limit
 from jaxid.structure.subject import Subject
 from jaxid.structure.uniqueness import decide
 
@@ -130,7 +129,7 @@ def _numerical(subject: Subject, obstacle: str) -> Identifiability:
     }
     note = (
         f"The exact test cannot handle this model, because of {obstacle}. The numerical test holds "
-        "for experiments like the given one, and for parameters near the given ones."
+        "for parameters near the given ones."
     )
     return Identifiability(
         verdict,
@@ -151,7 +150,7 @@ def _exact(subject: Subject, local: Local, seconds: float) -> Identifiability:
     count = len(lost) - len(fix)
 
     deadline = Deadline(seconds)
-    proof = decide(local, held, deadline.share(0.6))
+    proof = decide(local, held, deadline.share(0.75))
     undecided = [n for n in parameters if n not in lost and n not in proof.unique]
     moving = [name for name in unknowns if name not in held and name not in proof.unique]
     symmetries = find_symmetries(local, moving, proof.solutions, deadline) if undecided else []
@@ -165,11 +164,10 @@ def _exact(subject: Subject, local: Local, seconds: float) -> Identifiability:
         return "local" if proof.complete or name in several else "at_least_local"
 
     symmetries = [s for s in symmetries if s.keys() & set(undecided)]
-    equivalents = []
-    for image in images(local, moving, symmetries, deadline):
-        values = subject.values.copy()
-        values[layout.free] = [image[name] for name in parameters]
-        equivalents.append(layout.build(values))
+    equivalents = [
+        layout.build(subject.with_free([image[name] for name in parameters]))
+        for image in images(local, moving, symmetries, deadline)
+    ]
     notes = [local.behaviour.scope]
     if proof.complete and undecided:
         notes.append(f"There are {proof.solutions} solutions, if complex ones count.")

@@ -10,7 +10,8 @@ import numpy as np
 from jaxid.base import xla
 from jaxid.base.arrays import first_index
 from jaxid.base.jacobian import value_and_jacobian
-from jaxid.base.parameters import Names, flatten_parameters, layout_of
+from jaxid.base.parameters import Names
+from jaxid.base.reading import Reading
 from jaxid.criteria.noise import Noise, read_noise
 from jaxid.structure.subject import Subject, read_subject
 from jaxid.uncertainty.covariance import Decomposition, decompose
@@ -108,9 +109,8 @@ def _whitened(columns: Any, whitener: Any, correlated: bool) -> Any:
 def _traced_rows(
     model: Any, p: Any, x: Any, sigma: Any, noise_cov: Any, fixed: Names, log: Names
 ) -> Any:
-    tree, leaves = flatten_parameters(p)
-    layout = layout_of(tree, [leaf.shape for leaf in leaves], fixed, log)
-    space, values = layout.space, jnp.concatenate([jnp.asarray(a, float).ravel() for a in leaves])
+    layout, values = Reading().flat(p, fixed, log)
+    space, values = layout.space, jnp.asarray(values)
     _, columns = value_and_jacobian(
         lambda point: model(layout.build(space.put(values, space.from_point(point))), x),
         space.to_point(space.take(values)),

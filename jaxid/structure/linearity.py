@@ -1,7 +1,6 @@
 """`linearity`: whether a model is linear in its parameters, and in its input."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -17,9 +16,10 @@ from jaxid.structure.behaviour.linear import Transfer
 from jaxid.structure.behaviour.reading import read_specimen
 from jaxid.structure.local import Local, analyse
 from jaxid.structure.numerical import accurate
-from jaxid.structure.subject import INPUT, Subject, nearby
+from jaxid.structure.subject import INPUT, Subject
 
 _TOLERANCE = 1e-8  # of a second difference in the numerical test, relative to the outputs
+_SIZES = (0.1, 1, 3, 3, 10, 10, 30, 100, 1000)  # of its random moves, relative to the values
 _WORDS = {True: "yes", False: "no", None: "cannot be decided"}
 
 
@@ -73,7 +73,7 @@ def linearity(
         subject = specimen.subject
         observed, inputs = _parts(subject, measured, "measured"), _parts(subject, input, "input")
         if not inputs:
-            named = subject.arrays_named(INPUT if getattr(model, "dynamic", False) else "x")
+            named = subject.arrays_named(INPUT if subject.is_dynamic else "x")
             inputs = [i for i in named if subject.arrays[i].dtype.kind == "f" and i not in observed]
         try:
             result = _exact(analyse(specimen.behaviour()), inputs)
@@ -96,10 +96,7 @@ def _exact(local: Local, arrays: list[int]) -> Linearity:
     parameters: list[Any] = [name for name in behaviour.unknowns if name[0] == "p"]
 
     def holds(second: Callable[[list[Any]], Iterable[Any]]) -> bool:
-        later = behaviour.latency if isinstance(behaviour, System) else 0
-        batches = itertools.islice(
-            behaviour.batches(), len(local.observations) * bool(later) + later + 1
-        )
+        batches = local.thorough() if isinstance(behaviour, System) else local.observations[:1]
         return not any(any(local.jacobian.values(list(second(batch)))) for batch in batches)
 
     def in_input(batch: list[Any]) -> list[Any]:
@@ -115,6 +112,8 @@ def _exact(local: Local, arrays: list[int]) -> Linearity:
     ):
         raise Unsupported("an input that is held as it was given")
     in_parameters = holds(lambda batch: curvatures(batch, parameters))
+    if isinstance(behaviour, Transfer) and symbols_in([behaviour.delay]):
+        in_parameters = False
     logs = None if in_parameters or type(behaviour) is not Curve else _logs(local, parameters)
     return Linearity(
         in_parameters, isinstance(behaviour, Transfer) or holds(in_input), logs, "exact"
@@ -137,30 +136,26 @@ def _logs(local: Local, parameters: list[Any]) -> tuple[str, ...] | None:
 
 def _numerical(subject: Subject, arrays: list[int]) -> Linearity:
     random = np.random.default_rng(0)
-    values = nearby(subject, random, 0.05)
+    values = subject.nearby(random, 0.05)
 
-    def superposes(output: Callable[[Any], np.ndarray], draw: Callable[[float], Any]) -> bool:
-        for size in (0.1, 1.0, 3.0):
-            ends = np.stack([draw(size), draw(size)])
-            a, b, middle = map(output, (*ends, ends.mean(0)))
-            bend, scale = np.abs(a + b - 2 * middle), np.abs(a) + np.abs(b)
+    def moved(array: np.ndarray, size: float) -> np.ndarray:
+        return array + size * (np.abs(array).max() or 1) * random.normal(size=array.shape)
+
+    def superposes(output: Callable[..., np.ndarray], *given: np.ndarray) -> bool:
+        for size in _SIZES:
+            a, b = ([moved(array, size) for array in given] for _ in range(2))
+            one, other = output(*a), output(*b)
+            middle = output(*((u + v) / 2 for u, v in zip(a, b, strict=True)))
+            with np.errstate(invalid="ignore"):
+                bend, scale = np.abs(one + other - 2 * middle), np.abs(one) + np.abs(other)
             if np.any(bend > _TOLERANCE * np.max(scale, 0, where=np.isfinite(scale), initial=0)):
                 return False
         return True
 
-    def driven(flat: np.ndarray) -> np.ndarray:
-        parts = np.split(flat, np.cumsum([subject.arrays[i].size for i in arrays])[:-1])
-        changed = {
-            i: part.reshape(subject.arrays[i].shape) for i, part in zip(arrays, parts, strict=True)
-        }
-        return subject.with_arrays(changed).linearise(values)[0]
+    def driven(*inputs: np.ndarray) -> np.ndarray:
+        return subject.with_arrays(dict(zip(arrays, inputs, strict=True))).linearise(values)[0]
 
-    def some_input(size: float) -> np.ndarray:
-        given = [subject.arrays[i] for i in arrays]
-        moved = [u + size * (np.abs(u).max() or 1) * random.normal(size=u.shape) for u in given]
-        return np.concatenate(moved, axis=None)
-
-    in_parameters = superposes(
-        lambda v: subject.linearise(v)[0], lambda s: nearby(subject, random, s / 3)
-    )
-    return Linearity(in_parameters, not arrays or superposes(driven, some_input), None, "numerical")
+    free = values[subject.layout.free]
+    in_parameters = superposes(lambda *each: subject.output(np.array(each)), *free)
+    in_input = not arrays or superposes(driven, *(subject.arrays[i] for i in arrays))
+    return Linearity(in_parameters, in_input, None, "numerical")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxid.structure.algebra.expression import Name, Node, Unsupported, symbol, symbols_in, walk
+from jaxid.structure.algebra.expression import Name, Node, Unsupported, symbol, walk
 from jaxid.structure.algebra.numbers import Echelon, Jacobian
 from jaxid.structure.behaviour.kinds import Behaviour, System
 
@@ -56,6 +56,11 @@ class Local(NamedTuple):
     def rank(self) -> int:
         """How many independent combinations of the unknowns are determined."""
         return len(self.span)
+
+    def thorough(self) -> Iterator[list[Any]]:
+        """The observations, and the later batches in which a further term may show."""
+        count = len(self.observations) + self.behaviour.latency
+        return itertools.islice(self.behaviour.batches(), count)
 
     def determines(self, expression: Any) -> bool:
         """Whether a function of the unknowns is locally identifiable."""
@@ -117,7 +122,7 @@ def _explore(behaviour: Behaviour, point: Sample, digits: int | None) -> Local:
     such as rest, the rank may pause. It cannot pass the rank for a start moved by known amounts.
     """
     most = len(behaviour.unknowns)
-    if not isinstance(behaviour, System) or _starts_anywhere(behaviour):
+    if not isinstance(behaviour, System) or behaviour.starts_anywhere:
         return _gather(behaviour, point, digits, 1, most)
     states = len(behaviour.rates)
     local = _gather(behaviour, point, digits, states + 1, most)
@@ -150,12 +155,6 @@ def _gather(
             break
     taken += itertools.islice(batches, max(needed + 2 - len(taken), 0))
     return Local(behaviour, jacobian, span, taken[: needed + 2])
-
-
-def _starts_anywhere(system: System) -> bool:
-    """Whether each state starts at an unknown of its own."""
-    own = {start.label for start in system.initial.values() if getattr(start, "op", "") == "symbol"}
-    return len(own - symbols_in([*system.rates.values(), *system.outputs])) == len(system.rates)
 
 
 def _digits(behaviour: Behaviour, near: bool) -> int:

@@ -1,20 +1,31 @@
-"""The numerical test: the rank of the model's own Jacobian, in floats, for the given experiment."""
+"""The numerical test: the rank of the model's own Jacobian, in floats.
+
+The Jacobian of the given experiment settles most directions in parameter space. Those that it
+leaves open are then tried in two further ways: in other experiments, which reach other branches,
+and by finite moves, which see the position of a jump.
+"""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxid.models.ode import ODE
+from jaxid.structure.experiments import other_experiments
 from jaxid.structure.information import analysed, as_rows, undetermined
-from jaxid.structure.subject import INPUT, Subject, nearby
+from jaxid.structure.subject import Subject
 from jaxid.uncertainty.covariance import Decomposition, combinations
 
 _SPREADS = (0.3, 0.1, 0.01)  # of the random points around the given one
 _RTOL = 1e-11
 _LEAST_SINGULAR = 1e-10  # of the largest, once each parameter's column has length 1
 _ROUNDING = 1e-14
+_LEAST_EFFECT = 1e-3  # of an open direction, in relative terms. It is far above any secant's error
+_SECANT = 1e-3  # the move of the parameters' logarithms
+_MOVES = (0.3, -0.3, 3, -3)  # likewise, to pass a jump
+
+Change = Callable[[np.ndarray], np.ndarray]  # of the output, for a move of the logarithms
 
 
 class Numerical(NamedTuple):
@@ -28,17 +39,20 @@ class Numerical(NamedTuple):
 
 def numerical_test(subject: Subject) -> Numerical:
     """Test at a few points near the given one. A point can only fall short of the rank."""
-    names, free = subject.layout.names, subject.layout.free
-    found = list(_decompositions(accurate(subject)))
+    subject, names = accurate(subject), subject.layout.names
+    found = list(_decompositions(subject))
     if not found:
         raise ValueError("The model or its derivatives are not finite at p, nor near it.")
     values, parts = max(found, key=lambda pair: pair[1].rank)
+    if parts.rank < len(names):
+        parts = _narrowed(parts, [subject, *other_experiments(subject)], values)
     fix: list[int] = []
     lost = undetermined(parts, names)
     for i in reversed([names.index(name) for name in lost]):
         if np.linalg.matrix_rank(parts.null[:, [*fix, i]], tol=parts.blur) > len(fix):
             fix.append(i)
-    texts = [text for _, known in combinations(parts, names, values[free]) for text in known]
+    groups = combinations(parts, names, values[subject.layout.free], subject.output)
+    texts = [text for _, known in groups for text in known]
     powers = [text.split(" ", 2)[2] for text in texts if not text.startswith("the combination")]
     formulas = [text.replace(" ", "").replace("^", "**") for text in powers]
     return Numerical(int(parts.rank), lost, [names[i] for i in sorted(fix)], formulas)
@@ -55,39 +69,30 @@ def accurate(subject: Subject) -> Subject:
 
 def _decompositions(subject: Subject) -> Iterator[tuple[np.ndarray, Decomposition]]:
     random = np.random.default_rng(0)
-    experiments = [subject, *_other_inputs(subject, random)]
     for spread in _SPREADS:
-        values = nearby(subject, random, spread)
-        blocks = [_rows(experiment, values) for experiment in experiments]
-        if len(rows := np.vstack(blocks)):
-            parts = analysed(_truncated(rows))
+        values = subject.nearby(random, spread)
+        rows, scales = _relative_rows(subject, values)
+        if np.isfinite(scales).any():
+            parts = analysed(_truncated(rows / np.abs(values[subject.layout.free])))
             yield values, parts._replace(blur=np.maximum(parts.blur, 1e-6))
             if parts.rank == rows.shape[1]:
                 return
 
 
-def _other_inputs(subject: Subject, random: np.random.Generator) -> Iterator[Subject]:
-    """The experiment with a richer input over the same range, since a structure may have any."""
-    for i in subject.arrays_named(INPUT) if getattr(subject.model, "dynamic", False) else ():
-        u = subject.arrays[i]
-        low, high = u.min(0), u.max(0)
-        level = np.where(high == 0, 1, high)
-        low, high = np.where(low < high, [low, high], [0 * level, level])
-        steps = random.random((min(len(u), 12), *u.shape[1:]))
-        rows = np.arange(len(u)) * len(steps) // len(u)
-        yield subject.with_arrays({i: low + (high - low) * steps[rows]})
+def _relative_rows(subject: Subject, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The effects of relative changes, cleared of rounding, and the scale of each row.
 
-
-def _rows(subject: Subject, values: np.ndarray) -> np.ndarray:
-    """The finite rows of the Jacobian. Each output has its own scale, and rounding is cleared."""
+    An output has one scale at all its samples. A row that is not finite has an infinite scale.
+    """
     value, columns = subject.linearise(values)
-    rows, sizes = as_rows(columns), np.abs(as_rows(value[None]))
-    finite = np.isfinite(rows).all(-1) & np.isfinite(sizes[..., 0])
-    rows, sizes = (np.where(finite[..., None], array, 0) for array in (rows, sizes))
-    effects = np.abs(rows * values[subject.layout.free]).max(0)
+    rows, sizes = as_rows(columns) * np.abs(values[subject.layout.free]), abs(as_rows(value[None]))
+    finite = np.isfinite(rows).all(-1, keepdims=True) & np.isfinite(sizes)
+    rows, sizes = np.where(finite, rows, 0), np.where(finite, sizes, 0)
+    effects = np.abs(rows).max(0)
     scales = np.maximum(sizes.max(0), effects.max(-1, keepdims=True))
-    rows = np.where(effects > _ROUNDING * scales, rows, 0) / np.where(scales > 0, scales, 1)
-    return rows[finite]
+    rows = np.where(effects > _ROUNDING * scales, rows, 0)
+    scales = np.where(finite, np.where(scales > 0, scales, 1), np.inf)
+    return (rows / scales).reshape(-1, rows.shape[-1]), scales.ravel()
 
 
 def _truncated(rows: np.ndarray) -> np.ndarray:
@@ -98,3 +103,64 @@ def _truncated(rows: np.ndarray) -> np.ndarray:
     )
     kept = singular > _LEAST_SINGULAR * singular[0]
     return singular[kept, None] * directions[kept] * norms
+
+
+def _narrowed(
+    parts: Decomposition, experiments: Sequence[Subject], values: np.ndarray
+) -> Decomposition:
+    """Without the open directions that have an effect in any of the experiments."""
+    sizes = np.abs(values[experiments[0].layout.free])
+    null = parts.null[parts.rank :] * (np.linalg.norm(parts.null, axis=0) > parts.blur)
+    ways = np.linalg.qr((null / parts.norms / sizes).T)[0].T  # as relative changes
+    for experiment in experiments:
+        if len(ways):
+            effects = _effects(experiment, values, ways)
+            _, singular, turns = np.linalg.svd(np.linalg.qr(effects, mode="r"))
+            ways = turns[np.sum(singular > _LEAST_EFFECT) :] @ ways
+    if len(ways) == len(null):
+        return parts
+    rank = np.asarray(len(sizes) - len(ways))
+    return parts._replace(null=ways, norms=1 / sizes, rank=rank, blur=np.asarray(_LEAST_EFFECT))
+
+
+def _effects(subject: Subject, values: np.ndarray, ways: np.ndarray) -> np.ndarray:
+    """What each way changes, one a column: by secants, and by the jumps that it moves."""
+    rows, scales = _relative_rows(subject, values)
+    start = values[subject.layout.free]
+    before = subject.output(start)
+
+    def change(move: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            difference = subject.output(start * np.exp(np.sign(start) * move)) - before
+            relative = as_rows(difference[None]).ravel() / scales
+        return np.where(np.isfinite(relative), relative, 0)
+
+    units = np.eye(len(start))[np.linalg.norm(ways, axis=0) > _LEAST_EFFECT]
+    jumps = [u for u in units if not np.any(rows @ u) and _places_a_jump(change, u, units)]
+    return np.vstack([_secants(change, ways), *(ways @ unit for unit in jumps)])
+
+
+def _secants(change: Change, ways: np.ndarray) -> np.ndarray:
+    """The slope along each way, as a mean over the samples at which it keeps for half the move."""
+    whole, half = (
+        np.column_stack([change(move * way) - change(-move * way) for way in ways]) / (2 * move)
+        for move in (_SECANT, _SECANT / 2)
+    )
+    steady = np.abs(whole - half).max(1) <= 0.01 * np.abs(half).max(1)
+    return whole * steady[:, None] / np.sqrt(len(whole))
+
+
+def _places_a_jump(change: Change, unit: np.ndarray, units: np.ndarray) -> bool:
+    """Whether one parameter moves a jump across a sample, and none of the other `units` does."""
+
+    def crossed(move: np.ndarray) -> bool:
+        return bool(np.abs(change(move)).max() > _LEAST_EFFECT)
+
+    if (after := next((size * unit for size in _MOVES if crossed(size * unit)), None)) is None:
+        return False
+    before = 0 * unit
+    for _ in range(30):
+        middle = (before + after) / 2
+        before, after = (before, middle) if crossed(middle) else (middle, after)
+    nudges = [size * other for other in units if not other @ unit for size in (1e-5, -1e-5)]
+    return not any(crossed(before + nudge) for nudge in nudges)

@@ -113,11 +113,9 @@ def precision_of(
     def by_name(array: np.ndarray) -> dict[str, Any]:
         return dict(zip(names, array.tolist(), strict=True))
 
-    def output(free_values: np.ndarray) -> np.ndarray:
-        moved = subject.values.copy()
-        moved[layout.free] = free_values
+    def output(free: np.ndarray) -> np.ndarray:
         with xla.precision():
-            return np.atleast_1d(subject.linearise(moved)[0])[taken]
+            return np.atleast_1d(subject.output(free))[taken]
 
     groups = combinations(parts, names, values, output) if parts.rank < len(names) else []
     return Precision(

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from jaxid.base import xla
+from jaxid.base.options import read_count
 from jaxid.base.parameters import Names, abridge
 from jaxid.display.report import Report, Shown
 from jaxid.estimation.fitting import fit
 from jaxid.solvers.status import FitWarning
-from jaxid.structure.options import read_count
-from jaxid.structure.subject import Subject, nearby, read_parameters, read_subject
+from jaxid.structure.subject import Subject, read_subject
 
 _EXACT = 1e-7  # the residual of a fit that counts, relative to the data
 _RETURNED = 1e-3  # the error of an estimate that counts, relative to the spread of the starts
@@ -70,9 +70,9 @@ def refit_test(
         raise ValueError(f"spread must be positive, not {spread}.")
     with xla.precision():
         subject = read_subject(model, p, x, fixed)
-        subject = subject._replace(values=nearby(subject, random, spread))
+        subject = subject._replace(values=subject.nearby(random, spread))
         y = subject.linearise(subject.values)[0]
-    found = [exact_fit(subject, y, nearby(subject, random, spread)) for _ in range(starts)]
+    found = [exact_fit(subject, y, subject.nearby(random, spread)) for _ in range(starts)]
     free = subject.layout.free
     estimates, truth = (
         np.array([row[free] for row in found if row is not None]),
@@ -89,12 +89,16 @@ def refit_test(
 def exact_fit(subject: Subject, y: np.ndarray, start: np.ndarray) -> np.ndarray | None:
     """The values of all the parameters after a fit from `start`, if it reproduces `y`."""
     layout = subject.layout
-    fixed = [name for name in layout.all_names if name not in layout.names]
     if not np.isfinite(y).any():
         raise ValueError("The model is not finite near p.")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FitWarning)
         x = subject.x.tree.build(subject.arrays)
-        result = fit(subject.model, x, y, layout.build(start), fixed=fixed, progress=False)
-    exact = np.nanmax(np.abs(result.residuals)) <= _EXACT * np.nanmax(np.abs(y))
-    return read_parameters(result.params, subject.x.reading)[1] if exact else None
+        result = fit(subject.model, x, y, layout.build(start), fixed=layout.fixed, progress=False)
+    return subject.x.reading.flat(result.params)[1] if is_exact(result.residuals, y) else None
+
+
+def is_exact(residuals: np.ndarray, y: np.ndarray) -> bool:
+    """Whether a model has reproduced `y`, wherever both are finite."""
+    known = np.isfinite(residuals)
+    return bool(np.all(np.abs(residuals[known]) <= _EXACT * np.abs(y[known]).max(initial=0)))

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
+from jaxid.structure.algebra.deadline import Abandoned, Deadline
 from jaxid.structure.algebra.evaluation import Arithmetic, Evaluation
 from jaxid.structure.algebra.expression import (
     FUNCTIONS,
@@ -21,7 +22,6 @@ from jaxid.structure.algebra.expression import (
     walk,
 )
 from jaxid.structure.algebra.numbers import Echelon, Jacobian, Modular, Residue
-from jaxid.structure.algebra.polynomials import Abandoned, Deadline
 from jaxid.structure.behaviour.kinds import Behaviour, Curve
 from jaxid.structure.local import Local
 
@@ -104,9 +104,10 @@ def relaxed_rank(
     patience = 1 + len(getattr(behaviour.system(), "rates", ()))
     while len(taken) - needed < patience and (len(span) < len(unknowns) or len(taken) == needed):
         deadline.check()
-        taken.append(next(batches))
+        batch = next(batches)
         if len(unknowns) < len(behaviour.unknowns) + len(relaxation.unknowns):
-            raise Abandoned  # a difference equation meets new functions at every step
-        if sum(map(span.add, jacobian.rows(taken[-1]))):
+            break  # a difference equation meets new functions at every step
+        taken.append(batch)
+        if sum(map(span.add, jacobian.rows(batch))):
             needed = len(taken)
-    return Local(behaviour, jacobian, span, taken[: needed + 1])
+    return Local(behaviour, jacobian, span, taken[: needed + 2])

@@ -5,14 +5,14 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxid.base import xla
-from jaxid.base.arrays import as_float
 from jaxid.base.jacobian import Model
-from jaxid.base.parameters import Layout, Names, abridge, as_names, layout_of
+from jaxid.base.parameters import Layout, Names, as_names
 from jaxid.base.program import Constants
 from jaxid.base.reading import Reading, first_reading
 from jaxid.base.tree import is_within
@@ -49,6 +49,11 @@ class Subject(NamedTuple):
         """The arrays of `x` as the model gets them."""
         return self.x.cast(np.float64)
 
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether `x` holds times, and perhaps an input."""
+        return getattr(self.model, "dynamic", False)
+
     def with_arrays(self, changed: Mapping[int, np.ndarray]) -> "Subject":
         """The same model with some arrays of `x`, by their position, replaced by like ones."""
         arrays = [changed.get(i, array) for i, array in enumerate(self.x.arrays)]
@@ -58,6 +63,26 @@ class Subject(NamedTuple):
         """The positions of the arrays of `x` that lie within these paths, such as "x[1]"."""
         paths = enumerate(self.x.tree.paths("x"))
         return [i for i, path in paths if any(is_within(path, name) for name in as_names(names))]
+
+    def nearby(self, random: np.random.Generator, spread: float) -> np.ndarray:
+        """The values, each free one moved by about this share of itself, or by this if it is 0."""
+        free = self.values[self.layout.free]
+        factors = np.exp(spread * random.normal(size=len(free)))
+        return self.with_free(np.where(free == 0, spread, free) * factors)
+
+    def with_free(self, free: Any) -> np.ndarray:
+        """The values, with these for the free parameters."""
+        values = self.values.copy()
+        values[self.layout.free] = free
+        return values
+
+    def call(self, values: Any, arrays: list[Any]) -> list[Any]:
+        """The leaves of the model's result, for traced code."""
+        return jax.tree.leaves(self.model(self.layout.build(values), self.x.tree.build(arrays)))
+
+    def output(self, free: np.ndarray) -> np.ndarray:
+        """The result for these values of the free parameters."""
+        return self.linearise(self.with_free(free))[0]
 
     def linearise(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The result at `values`, and its derivatives with the free parameters along axis 0."""
@@ -75,7 +100,7 @@ def read_subject(model: Any, p: Any, x: Any, fixed: Names = (), log: Names = ())
     x = prepared(model, x, ())
 
     def attempt(reading: Reading) -> Subject:
-        layout, values = read_parameters(p, reading, fixed, log)
+        layout, values = reading.point(p, fixed, log)
         inputs = read_inputs(x, reading, BatchAxis((), None))
         return Subject(model, layout, values, inputs, *inputs.read(model, layout, np.float64))
 
@@ -91,29 +116,6 @@ def is_build(model: Any, x: Any) -> bool:
     if sum(a.default is a.empty for a in arguments) != 1:
         return False
     return len(arguments) == 1 or x is None or isinstance(x, Data)
-
-
-def read_parameters(
-    p: Any, reading: Reading, fixed: Names = (), log: Names = ()
-) -> tuple[Layout, np.ndarray]:
-    """The names of the parameters, and their values in one vector."""
-    tree, leaves = reading.parameters(p)
-    layout = layout_of(tree, [leaf.shape for leaf in leaves], fixed, log)
-    values = np.concatenate([as_float(np.asanyarray(leaf)) for leaf in leaves], axis=None)
-    if bad := [n for n, v in zip(layout.all_names, values, strict=True) if not np.isfinite(v)]:
-        raise ValueError(f"p must be finite, but {abridge(bad)} is not.")
-    logged = layout.free[np.array(layout.space.log)]
-    if bad := [layout.all_names[i] for i in logged if values[i] <= 0]:
-        raise ValueError(f"log names {abridge(bad)}, which must then be positive.")
-    return layout, values
-
-
-def nearby(subject: Subject, random: np.random.Generator, spread: float) -> np.ndarray:
-    """The values, with each free one moved by about this share of itself, or by this if it is 0."""
-    values, free = subject.values.copy(), subject.layout.free
-    factors = np.exp(spread * random.normal(size=len(free)))
-    values[free] = np.where(values[free] == 0, spread, values[free]) * factors
-    return values
 
 
 def linearise(model: Model, constants: Constants, values: Array, x: Any) -> tuple[Array, Array]:

@@ -5,13 +5,14 @@ solutions, and loses no value that an identifiable unknown could take.
 """
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, cast
 
+from jaxid.structure.algebra.deadline import Abandoned, Deadline
 from jaxid.structure.algebra.expression import FUNCTIONS, ZERO, Name, scramble
 from jaxid.structure.algebra.numbers import Echelon, Jacobian
-from jaxid.structure.algebra.polynomials import Abandoned, Deadline
 from jaxid.structure.behaviour.kinds import Curve, System
 from jaxid.structure.elimination import Elimination
 from jaxid.structure.equations import Equations
@@ -36,68 +37,74 @@ def decide(local: Local, fixed: Iterable[Name], deadline: Deadline) -> Uniquenes
         return Uniqueness(unique)
     if _rank_is_rounded(local):
         return Uniqueness(unique)
+    unknowns = [name for name in behaviour.unknowns if name not in fixed]
+    if isinstance(behaviour, Curve):
+        return _solved(unknowns, lambda e: e.match_curve(behaviour, behaviour), deadline)
+    # Elimination serves most systems. The observations alone serve many states with few unknowns.
+    first = _solved(unknowns, functools.partial(_eliminate, local), deadline.share(0.8))
+    if first.complete:
+        return first
+    second = _solved(unknowns, functools.partial(_observe, local), deadline)
+    return second if second.complete else first._replace(unique=first.unique | second.unique)
+
+
+def _solved(
+    unknowns: list[Name], pose: Callable[[Equations], None], deadline: Deadline
+) -> Uniqueness:
+    """What follows from the equations that `pose` notes. Some of them may be enough."""
     try:
-        equations = Equations([n for n in behaviour.unknowns if n not in fixed], deadline)
+        equations = Equations(unknowns, deadline)
     except Abandoned:
-        return Uniqueness(unique)
-    complete = False
-    with contextlib.suppress(Abandoned, ZeroDivisionError):  # some equations may be enough
-        if isinstance(behaviour, System):
-            _solve_system(behaviour, local, equations)
-        elif isinstance(behaviour, Curve):
-            equations.match_curve(behaviour, behaviour)
-            complete = True
-    count = None
+        return Uniqueness(set())
+    complete, count = False, None
+    with contextlib.suppress(Abandoned, ZeroDivisionError):
+        pose(equations)
+        complete = True
     with contextlib.suppress(Abandoned):
         equations.finish()
         count = equations.solutions()
     return Uniqueness(equations.determined(), count, complete and bool(count))
 
 
-def _solve_system(system: System, local: Local, equations: Equations) -> None:
-    """Add equations, the cheapest kind first, until they leave finitely many solutions."""
-    elimination = Elimination(system, equations)
+def _eliminate(local: Local, equations: Equations) -> None:
+    """Note the short equations that are left without the states, and then the observations."""
+    elimination = Elimination(cast(System, local.behaviour), equations)
     with contextlib.suppress(Abandoned):
         elimination.run()
-
-    def vanishing() -> Iterator[list[Any]]:
-        with contextlib.suppress(ZeroDivisionError):
+    with contextlib.suppress(ZeroDivisionError):
+        if left := len(equations.unknowns) - len(equations.determined()):
             links = elimination.links()
-            if left := len(equations.unknowns) - len(equations.determined()):
-                # Too few equations at a time would leave curves of solutions, which cost far more.
-                orders = max(left - len(links), 1) + 1
-                yield list(itertools.chain(*itertools.islice(elimination.remainder(), orders)))
-                yield from ([link] for link in links)
-
-    _until_finite(equations, ((batch, [ZERO] * len(batch)) for batch in vanishing()))
-    if equations.solutions() is None:
-        _until_finite(equations, ((batch, batch) for batch in local.observations))
+            # Too few equations at a time would leave curves of solutions, which cost far more.
+            orders = itertools.islice(elimination.remainder(), max(left - len(links), 1) + 1)
+            batches = list(itertools.chain(*orders)), *([link] for link in links)
+            _take(equations, ((batch, [ZERO] * len(batch)) for batch in batches))
+    _observe(local, equations)
 
 
-def _until_finite(equations: Equations, batches: Iterable[tuple[list[Any], list[Any]]]) -> None:
-    """Take batches of equations until one has not lessened a finite number of solutions."""
-    before = None
+def _observe(local: Local, equations: Equations) -> None:
+    """Note all the observations. Once finitely many solutions are left, each costs little."""
+    _take(equations, ((batch, batch) for batch in local.thorough()))
+
+
+def _take(equations: Equations, batches: Iterable[tuple[list[Any], list[Any]]]) -> None:
     for expressions, targets in batches:
         if len(equations.determined()) == len(equations.unknowns):
             return
-        equations.settle()
         equations.match(expressions, targets)
         equations.solve()
-        if (count := equations.solutions()) is not None and count == before:
-            return
-        before = count
 
 
 def _relaxed(local: Local, deadline: Deadline) -> Iterator[Name]:
     """The unique unknowns. A function is known once its argument is, and for most the reverse."""
     ((relaxation, batches),) = relaxed([local.behaviour], deadline)
+    waiting = dict(relaxation.functions)
     loose = relaxed_rank(local.behaviour, relaxation, batches, deadline)
-    known, waiting = list(itertools.chain(*loose.observations)), dict(relaxation.functions)
+    known = list(loose.observations)
     while True:
         fixed = loose.to_fix(loose.jacobian.unknowns[::-1])
         unknowns = [name for name in loose.jacobian.unknowns if name not in fixed]
         equations = Equations(unknowns, deadline, relaxation.truth)
-        equations.match(known)
+        _take(equations, ((batch, batch) for batch in known))
         equations.finish()
         candidates = equations.determined()
         yield from (n for n in candidates if loose.determines(relaxation.symbol(n)))
@@ -108,7 +115,7 @@ def _relaxed(local: Local, deadline: Deadline) -> Iterator[Name]:
                 news += waiting.pop(key)
         if not news:
             return
-        known += news
+        known.append(news)
         for row in loose.jacobian.rows(news):
             loose.span.add(row)
 

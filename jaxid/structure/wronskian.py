@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxid.structure.algebra.deadline import Deadline
 from jaxid.structure.algebra.evaluation import Arithmetic, Evaluation
 from jaxid.structure.algebra.expression import Field, Name, Node, scramble
-from jaxid.structure.algebra.polynomials import Deadline
 from jaxid.structure.behaviour.kinds import System
 
 _PRIME = 2**25 - 39  # a sum of 4,096 products fits in 64 bits

@@ -151,7 +151,7 @@ def test_the_result_prints_and_pickles():
     ("changes", "message"),
     [
         ({"n": 1}, "so few points"),
-        ({"n": 0}, "at least 1"),
+        ({"n": 0}, "1 or more"),
         ({"n": 2000, "repeats": False}, "only 1001 candidates"),
         ({"criterion": "G"}, "criterion must be"),
         ({"criterion": "c"}, "Give c"),

@@ -15,6 +15,7 @@ from jax.scipy import special
 import jaxid
 from jaxid.base import xla
 from jaxid.structure.algebra import polynomials
+from jaxid.structure.algebra.deadline import Deadline
 from jaxid.structure.algebra.evaluation import Evaluation, Floats
 from jaxid.structure.algebra.expression import PRIME, Node, constant, symbols
 from jaxid.structure.algebra.groebner import Ideal
@@ -97,7 +98,7 @@ def test_groebner_bases_agree_with_sympy(seed):
     def packed(terms):
         return {polynomials.monomial_of(k): int(value) % PRIME for k, value in terms.items()}
 
-    forever, ideal = polynomials.Deadline(np.inf), Ideal()
+    forever, ideal = Deadline(np.inf), Ideal()
     ideal.extend(map(packed, systems), forever)
     polys = [sympy.Poly.from_dict(terms, names).as_expr() for terms in systems]
     expected = sympy.groebner(polys, *names, order="grevlex", modulus=PRIME)

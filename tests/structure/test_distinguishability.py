@@ -64,6 +64,41 @@ def test_a_draining_tank_is_not_a_lag():
     assert verdicts(tank, lag, DRIVEN) == (APART, APART)
 
 
+def test_a_copy_may_need_a_parameter_of_zero():
+    def epidemic(returning):
+        def rate(t, x, u, p):
+            new, well = p[0] * x[0] * x[1], p[1] * x[0]
+            return [new - well, returning * well - new]
+
+        return jaxid.ode(rate, lambda p: p[2:], first)
+
+    assert verdicts(epidemic(0), epidemic(1), T, (4, 4)) == (APART, SAME)  # logistic growth
+
+
+@pytest.mark.parametrize("more", [lambda x: x**12, lambda x: x - jnp.sin(x)])
+def test_a_term_that_shows_late_tells_models_apart(more):
+    lag = jaxid.ode(lambda t, x, u, p: u - p[0] * x, 0.0)
+    other = jaxid.ode(lambda t, x, u, p: u - p[0] * x - more(x), 0.0)
+    assert verdicts(lag, other, DRIVEN, (1, 1)) == (APART, APART)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "sizes", "expected"),
+    [
+        (lambda p, x: p[0] * x, lambda p, x: (p[0] ** 2 - 30) * x, (1, 1), (DEPENDS, SAME)),
+        (
+            lambda p, x: p[0] * x / (p[1] + x),
+            lambda p, x: p[0] * x ** p[2] / (p[1] + x ** p[2]),
+            (2, 3),
+            (SAME, APART),
+        ),
+        (lambda p, x: p[0] * x, lambda p, x: jnp.abs(p[0] * x), (1, 1), ("undecided",) * 2),
+    ],
+)
+def test_curves_are_compared_at_any_values(a, b, sizes, expected):
+    assert verdicts(a, b, 1 + T, sizes) == expected
+
+
 def test_a_branch_gets_the_numerical_test():
     hinge = lambda p, x: p[0] * x + p[1] * jnp.maximum(x - p[2], 0)  # noqa: E731
     result = jaxid.distinguishability(hinge, [1, 1, 2], lambda p, x: p * x, 1.0, T)

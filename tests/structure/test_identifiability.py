@@ -10,7 +10,7 @@ import sympy
 from jax.scipy import special
 
 import jaxid
-from tests.known_structures import CASES
+from tests.known_structures import CASES, Case
 
 T = np.linspace(0, 4, 21)
 DRIVEN = T, 1.5 + np.sin(T)
@@ -103,6 +103,7 @@ def test_published_combinations_and_what_to_fix(name, expected):
         (lambda x, a, b, c: jnp.log(a * x) + b + c * x, "NNG"),
         (lambda x, a, m, s: a * special.erf((x - m) / s), "LGL"),
         (lambda x, a, b: jnp.sqrt(a * x + b), "GG"),
+        (lambda x, phase: jnp.sin(x + phase), "L"),
         # Constants mean what they were written for, and a term counts however small it is.
         (lambda x, a, b: (a + b / 3) * x + (3 * a + b) * x**2, "NN"),
         (lambda x, a, b: a * jnp.sin(x + np.pi / 4) + b * (jnp.sin(x) + jnp.cos(x)), "NN"),
@@ -228,11 +229,41 @@ def test_four_tanks(root):
             T,
             "GLG",
         ),
+        (
+            jaxid.discrete(
+                lambda k, s, u, p: s * jnp.exp(p["r"] * (1 - s / p["K"])), lambda p: p["s"]
+            ),
+            "r K s",
+            T,
+            "GGG",
+        ),
+        (  # a sine at half the sampling rate is never seen
+            jaxid.discrete(lambda k, s, u, p: s / 2 + p["a"] * jnp.sin(np.pi * k) + p["b"], 1.0),
+            "a b",
+            T,
+            "NG",
+        ),
     ],
 )
 def test_dynamic_models(model, names, x, expected):
     result = analysed(model, ones(names), x)
     assert (letters(result), result.method == "numerical") == (expected, False)
+
+
+@pytest.mark.parametrize("spring", [lambda x: x, jnp.sin])
+def test_a_sign_that_shows_late_is_no_second_solution(spring):
+    model = jaxid.ode(lambda t, x, u, p: u - p**2 * spring(x) - p * x**7, 0.0)
+    assert analysed(model, 1.0, DRIVEN).verdict["p"] in ("global", "at_least_local")
+
+
+def test_algebra_counts_the_solutions_of_an_epidemic_in_a_large_population():
+    def seir(S, E, I, R0, latent, ill):  # noqa: E741
+        new = R0 / ill * S * I / 1e6
+        return [-new, new - E / latent, E / latent - I / ill], [I]
+
+    result = analysed(*Case(seir, 3, 6).problem())  # the two durations can change places
+    assert letters(result) == "LLLLLG"
+    assert "2 solutions" in result.notes[1]
 
 
 def test_state_space_models_and_their_noise():
@@ -298,6 +329,10 @@ def test_a_model_need_not_be_pointwise():
     [
         (lambda x, a, b, c: a * b * special.gammaln(x + c), "NNA", "lgamma"),
         (lambda x, a, b, c: a * x + b * jnp.maximum(x - c, 0), "AAA", "branch"),
+        # No branch is reached at the given x, and a jump has no derivative by its position.
+        (lambda x, a, b, c: a * x + b * jnp.maximum(x - 20 * c, 0), "AAA", "branch"),
+        (lambda x, a, b, c: jnp.where(x < c, a, b), "AAA", "branch"),
+        (lambda x, a, b, c: jnp.where(x < b + c, a, 0), "ANN", "branch"),
     ],
 )
 def test_other_operations_get_the_numerical_test(formula, expected, cause):
@@ -319,6 +354,15 @@ def test_a_tank_that_starts_empty_gets_the_numerical_test():
     model = jaxid.ode(rate, 0.0, lambda t, h, u, p: p["c"] * h + p["d"], solver="nonstiff")
     result = analysed(model, ones("b k c d"), DRIVEN)
     assert (letters(result), result.method, result.fix) == ("NNNA", "numerical", ("c",))
+
+
+def test_the_time_of_a_switch_and_a_distant_limit_are_identifiable():
+    def rate(t, x, u, p):
+        lagged = jnp.where(t > p["lag"], p["a"] * jnp.exp(p["lag"] - t), 0)
+        return lagged + jnp.minimum(u, 50 * p["limit"]) - p["b"] * p["c"] * x
+
+    model = jaxid.ode(rate, 0.0, solver="nonstiff")
+    assert letters(analysed(model, ones("lag a limit b c"), DRIVEN)) == "AAANN"
 
 
 def test_it_runs_in_a_thread_and_sees_a_changed_closure():

@@ -34,6 +34,13 @@ def test_a_measured_output_leaves_the_input_undecided():
         jaxid.linearity(model, np.ones(2), x, measured="y")
 
 
+def test_a_delay_is_not_linear():
+    p = {"Kp": 1.0, "Tp1": 2.0, "Td": 1.0}
+    for fixed in (["Tp1"], ["Tp1", "Td"]):
+        result = jaxid.linearity(jaxid.process_model("P1D"), p, DRIVEN, fixed=fixed)
+        assert (result.in_parameters, result.in_input) == ("Td" in fixed, True)
+
+
 def test_a_decay_is_linear_in_logs():
     decay = lambda p, t: p["a"] * jnp.exp(-p["k"] * t)  # noqa: E731
     result = jaxid.linearity(decay, {"a": 1, "k": 1}, U)
@@ -47,6 +54,7 @@ def test_a_decay_is_linear_in_logs():
     [
         (lambda p, u: jnp.convolve(u, p), (True, True)),
         (lambda p, u: p[0] * jnp.abs(u - p[1]), (False, False)),
+        (lambda p, u: jnp.abs(p[0]) * jnp.minimum(u, 100), (False, False)),
     ],
 )
 def test_superposition_is_tried_where_there_is_no_exact_form(model, expected):

@@ -144,7 +144,9 @@ def call(name: str, argument: Any) -> Any:
     if (value := as_constant(argument)) is None:
         return operation(name, argument)
     with np.errstate(all="ignore"):
-        return constant(float(in_floats(name, value)))
+        result = float(in_floats(name, value))
+    is_root = name in ("sin", "cos") and abs(result) <= 4 * math.ulp(value)  # as sin(π) is
+    return ZERO if is_root else constant(result)
 
 
 def in_floats(name: str, value: Any) -> Any:

@@ -4,9 +4,9 @@ import heapq
 import itertools
 from collections.abc import Iterable
 
+from jaxid.structure.algebra.deadline import Deadline
 from jaxid.structure.algebra.expression import PRIME
 from jaxid.structure.algebra.polynomials import (
-    Deadline,
     Polynomial,
     combined,
     content,

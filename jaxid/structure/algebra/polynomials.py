@@ -6,11 +6,11 @@ graded reverse lexicographic order.
 """
 
 import heapq
-import time
 from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any
 
+from jaxid.structure.algebra.deadline import Abandoned, Deadline
 from jaxid.structure.algebra.evaluation import Arithmetic, Evaluation
 from jaxid.structure.algebra.expression import PRIME, ZERO, Field, Name, Node, residue, symbol
 
@@ -21,31 +21,6 @@ _TOP = 8 * _VARIABLES  # the total degree lies above the exponents, which are su
 _EXPONENTS = (1 << _TOP) - 1
 _GUARDS = int.from_bytes(b"\x80" * _VARIABLES)
 _MOST_TERMS = 200_000
-
-
-class Abandoned(Exception):
-    """Symbolic work ran out of time, or grew too large."""
-
-
-class Deadline:
-    """A moment at which work is to stop."""
-
-    def __init__(self, seconds: float) -> None:
-        self.end = time.monotonic() + seconds
-
-    @property
-    def passed(self) -> bool:
-        """Whether the time is up."""
-        return time.monotonic() >= self.end
-
-    def check(self) -> None:
-        """Raise if the time is up."""
-        if self.passed:
-            raise Abandoned
-
-    def share(self, part: float) -> "Deadline":
-        """A deadline after this part of the time that is left."""
-        return Deadline(part * (self.end - time.monotonic()))
 
 
 def exponents(monomial: int) -> bytes:

@@ -20,11 +20,14 @@ from jaxid.structure.algebra.expression import (
     Node,
     call,
     symbol,
+    symbols_in,
     total,
     walk,
 )
 
 Forcing = Callable[[Name, int], Any]
+
+_MOST_LATENCY = 40  # that powers are taken to add
 
 
 def free_input(name: Name, k: int) -> Node:
@@ -55,6 +58,11 @@ class Behaviour:
     def rational(self) -> bool:
         """Whether the formulas need only the four operations of arithmetic."""
         return not self.operations & FUNCTIONS.keys()
+
+    @property
+    def latency(self) -> int:
+        """How many batches a term may take to show in the output."""
+        return 0
 
     def batches(self) -> Iterator[list[Any]]:
         """The observations."""
@@ -111,9 +119,18 @@ class System(Behaviour):
         return max(degrees.values(), default=0)
 
     @property
+    def starts_anywhere(self) -> bool:
+        """Whether each state starts at an unknown of its own."""
+        own = {s.label for s in self.initial.values() if type(s) is Node and s.op == "symbol"}
+        return len(own - symbols_in([*self.rates.values(), *self.outputs])) == len(self.rates)
+
+    @property
     def latency(self) -> int:
-        """How many batches a term may take to show in the output, from a start such as rest."""
-        return (len(self.rates) + 1) * (self.degree + 1)
+        """Each state adds to it, and from a special start, such as rest, so does each power."""
+        states = len(self.rates) + 1
+        if self.starts_anywhere:
+            return states
+        return min(states * (self.degree + 1), 2 * states + _MOST_LATENCY)
 
     def trajectory(self, forcing: Forcing = free_input) -> Iterator[tuple[dict, list[Any]]]:
         """The states and the outputs, step by step or order by order."""

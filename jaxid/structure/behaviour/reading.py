@@ -17,7 +17,7 @@ from jaxid.structure.behaviour.linear import (
     sampled_behaviour,
 )
 from jaxid.structure.behaviour.static import read_function
-from jaxid.structure.subject import Subject, is_build, read_parameters, read_subject
+from jaxid.structure.subject import Subject, is_build, read_subject
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +49,7 @@ def read_specimen(model: Any, p: Any, x: Any, fixed: Names = ()) -> Specimen:
         return Specimen(read_subject(model, p, x, fixed))
 
     def attempt(reading: Reading) -> Any:
-        layout, values = read_parameters(p, reading, fixed)
+        layout, values = reading.point(p, fixed)
         return built(model, layout.build(values))
 
     sampled = sampled_behaviour(model, first_reading(attempt))
