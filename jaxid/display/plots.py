@@ -7,16 +7,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxid.base.arrays import MOST_OUTPUTS, as_array, as_float
-from jaxid.criteria.likelihood import LogLikelihood
+from jaxid.base.arrays import MOST_OUTPUTS
 from jaxid.criteria.robust import Resistant
+from jaxid.display.curves import MOST_POINTS, choose_axis, trace_curve
 
 if TYPE_CHECKING:
     from jaxid.estimation.result import Fit
 
 DATA, MODEL = "#30475e", "#d1495b"
-_MOST_POINTS = 20_000
-_CURVE_POINTS = 400
 
 
 def new_figure(rows: int, columns: int, size: tuple[float, float], **options: Any) -> Any:
@@ -51,11 +49,11 @@ def plot_fit(fit: "Fit", x: Any, level: float) -> Figure:
     if y.ndim > 2 or (y.ndim == 2 and y.shape[1] > MOST_OUTPUTS):
         return _plot_image(y, fit.predict())
     y = np.atleast_1d(y)
-    position, label = _abscissa(fit, x, len(y))
-    along, curve, bands = _curve(fit, position, level, smooth=x is None)
+    axis = choose_axis(fit, x, len(y))
+    position, (along, curve, bands) = axis.position, trace_curve(fit, axis, level)
     noise = fit._task.noise
     deviation = np.sqrt(np.broadcast_to(noise.variance(y.shape), y.shape))
-    shown = slice(None, None, max(len(y) // _MOST_POINTS, 1))
+    shown = slice(None, None, max(len(y) // MOST_POINTS, 1))
     panels = _panels(y)
 
     figure, axes = new_figure(
@@ -83,7 +81,11 @@ def plot_fit(fit: "Fit", x: Any, level: float) -> Figure:
         bottom.axhline(0, color=MODEL, lw=1)
         residuals = pick(np.atleast_1d(fit.residuals)) / scale
         bottom.plot(position[shown], residuals[shown], **dots)
-        bottom.set_xlabel(label)
+        bottom.set_xlabel(axis.label, parse_math=False)
+    if (least := axis.log_from) and np.any(position == 0):
+        bottom.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)))
+    elif least:
+        bottom.set_xscale("log")
     axes[0, 0].set_ylabel("y")
     axes[1, 0].set_ylabel("weighted residual" if noise.option else "residual")
     axes[0, 0].legend(frameon=False, loc="best" if len(y) < 5000 else "upper right")
@@ -114,62 +116,6 @@ def _show_once(figure: Figure) -> None:
     del figure._ipython_display_  # type: ignore[attr-defined]
     display(figure)
     plt.close(figure)
-
-
-def _abscissa(fit: "Fit", x: Any, length: int) -> tuple[np.ndarray, str]:
-    """The horizontal position of each sample, and the axis label."""
-    if x is not None:
-        position = as_float(as_array(x, "x"))
-        if position.shape != (length,):
-            raise ValueError(f"x must have one value for each of the {length} samples.")
-        return position, "x"
-    inputs = fit._task.x
-    if hasattr(fit._task.model, "positions"):
-        return np.asarray(fit._task.model.positions(inputs.tree.build(inputs.cast(float)))), "time"
-    for array in inputs.cast(float):
-        if array.shape == (length,) and array.dtype.kind == "f":
-            return array, "x"
-    return np.arange(length), "sample"
-
-
-def _curve(fit: "Fit", position: np.ndarray, level: float, smooth: bool) -> Any:
-    """Positions in rising order, with the fit and its bands there."""
-    order = np.argsort(position)[:: max(len(position) // _MOST_POINTS, 1)]
-    at: Any = ...
-    if smooth and len(position) < _CURVE_POINTS and (finer := _finer(fit, position)):
-        (at, position), order = finer, slice(None)  # type: ignore[assignment]
-    bands = {"confidence": fit.band(at, level=level)} if fit._found.cov is not None else {}
-    if (
-        bands
-        and fit._task.criterion.results == 1
-        and not isinstance(fit._task.criterion, LogLikelihood)
-        and np.ptp(fit._task.noise.variance(fit._task.shape)) == 0
-    ):
-        bands["prediction"] = fit.band(at, "prediction", level)
-    edges = {kind: [np.atleast_1d(edge)[order] for edge in pair] for kind, pair in bands.items()}
-    return position[order], np.atleast_1d(fit.predict(at))[order], edges
-
-
-def _finer(fit: "Fit", position: np.ndarray) -> tuple[Any, np.ndarray] | None:
-    """An `x` with more samples and their positions, if the model gives the same curve on it."""
-    model, inputs, known = fit._task.model, fit._task.x, np.isfinite(position)
-    ends = position[known].min(), position[known].max()
-    grid = np.union1d(np.linspace(*ends, _CURVE_POINTS), position[known])
-    if hasattr(model, "prepare"):
-        return (model.at_times(inputs.build(), grid), grid) if hasattr(model, "at_times") else None
-    arrays = inputs.cast(float)
-    which = [i for i, array in enumerate(arrays) if array.shape[:1] == position.shape]
-    if len(which) != 1 or not np.array_equal(arrays[which[0]], position, equal_nan=True):
-        return None
-    arrays[which[0]] = grid
-    x = inputs.tree.build(arrays)
-    try:
-        curve = fit.predict(x)[np.searchsorted(grid, position[known])]
-    except (TypeError, ValueError, IndexError):  # the model is tied to the length of its x
-        return None
-    fitted = fit.predict()[known]
-    same = np.allclose(curve, fitted, rtol=0, atol=1e-5 * np.nanmax(np.abs(fitted)), equal_nan=True)
-    return (x, grid) if same else None
 
 
 def _panels(y: np.ndarray) -> list[tuple[str, Any, int]]:

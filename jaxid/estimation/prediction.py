@@ -27,9 +27,9 @@ def predict(task: Task, values: Any, x: Inputs | None) -> np.ndarray:
     return _evaluate(task, values, x, _value)
 
 
-def own_variance(task: Task, values: Any) -> np.ndarray:
+def own_variance(task: Task, values: Any, x: Inputs | None = None) -> np.ndarray:
     """The variance that a model returns beside its mean."""
-    return _evaluate(task, values, None, _second)
+    return _evaluate(task, values, x, _second)
 
 
 def evaluate(model: Any, p: Any, x: Any) -> np.ndarray:

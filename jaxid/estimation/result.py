@@ -42,8 +42,9 @@ class Fit(Inferences, report.Shown):
     def plot(self, x: Any = None, level: float = 0.95) -> Any:
         """Draw the data, the fit with its bands, and the residuals. Returns the figure.
 
-        `x` gives the horizontal axis where the model's own `x` does not. For a batch, this draws
-        the distribution of each estimate.
+        `x` gives the horizontal axis. By default it is the model's first variable, on a log scale
+        if its values are spread over decades. Where several variables make that a zigzag, it is the
+        prediction. For a batch, this draws the distribution of each estimate.
         """
         from jaxid.display import plots
 

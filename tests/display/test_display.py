@@ -39,6 +39,23 @@ def test_the_plot_shows_data_fit_bands_and_residuals():
     assert_allclose(bottom.lines[1].get_ydata(), fit.residuals)
 
 
+def test_the_axis_suits_the_experiment():
+    doses = np.r_[0, np.logspace(-3, 1, 99)]
+    assert (
+        jaxid.fit(decay, doses, decay_data(), DECAY_START).plot().axes[0].get_xscale() == "symlog"
+    )
+
+    rng = np.random.default_rng(0)
+    sweeps = {"time": np.tile(T[:50], 2), "level": np.repeat([1.0, 5.0], 50)}
+    top, bottom = jaxid.linear_fit(sweeps, rng.normal(sum(sweeps.values()), 0.1)).plot().axes
+    assert bottom.get_xlabel() == "time" and np.isnan(top.lines[1].get_xdata()).sum() == 1
+
+    scattered = {name: rng.normal(size=100) for name in sweeps}
+    top, bottom = jaxid.linear_fit(scattered, rng.normal(sum(scattered.values()), 0.1)).plot().axes
+    assert bottom.get_xlabel() == "prediction"
+    assert_allclose(*top.lines[1].get_data())
+
+
 def test_a_batch_as_a_table_and_a_plot():
     batch = jaxid.fit_batch(peak, X, peak_data(50), PEAK_START)
     frame = batch.to_pandas()

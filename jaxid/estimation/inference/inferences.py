@@ -196,6 +196,8 @@ class Inferences(Findings):
         task = self._task
         if sigma is not None:
             return read_noise({"sigma": sigma}, centre.shape, lambda _: None).variance(centre.shape)
+        if task.criterion.results == 2:
+            return prediction.own_variance(task, self._found.values, inputs)
         variance = np.asarray(task.noise.variance(task.shape))
         if variance.ndim and np.all(variance == variance[:1]):
             variance = variance[0]
