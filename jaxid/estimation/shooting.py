@@ -1,7 +1,6 @@
 """`fit_shooting`: multiple shooting."""
 
 import dataclasses
-import numbers
 from typing import Any
 
 import jax
@@ -10,12 +9,14 @@ import numpy as np
 from jax import Array
 
 from jaxid.base import xla
+from jaxid.base.calling import call_afresh
+from jaxid.base.options import read_count
 from jaxid.criteria.noise import Noise
 from jaxid.criteria.squares import Squares
 from jaxid.estimation.fitting import posed
 from jaxid.estimation.result import Fit, attempted, solved, warned
 from jaxid.estimation.task import Task
-from jaxid.models.dynamic import Dynamic, evaluate, ravel
+from jaxid.models.dynamic import Dynamic, ravel
 from jaxid.models.experiment import Experiment, with_constants
 from jaxid.models.segments import Anchored, Segments
 from jaxid.solvers.pure import least_squares
@@ -78,7 +79,7 @@ def _joined_up(task: Task, count: Any, progress: Any) -> tuple[Fit, np.ndarray]:
         log=names[layout.free][np.array(layout.space.log)].tolist(),
         max_iterations=_STAGE_ITERATIONS,
     )
-    ends = evaluate(segments.simulate, task.values, nodes, x)[1]
+    ends = call_afresh(segments.simulate, task.values, nodes, x)[1]
     for tightness in _TIGHTENING:
         states = np.concatenate([nodes, np.where(np.isfinite(ends), ends, nodes)])
         scale = _scales(nodes, states)
@@ -107,17 +108,14 @@ def _scales(nodes: np.ndarray, states: np.ndarray) -> np.ndarray:
 def _first_nodes(task: Task, x: Experiment, count: Any) -> tuple[np.ndarray, np.ndarray]:
     """Where to cut, and the states there that come nearest to the data, from the initial one."""
     model, p, y = task.model, task.layout.build(task.values), task.data()
-    start = evaluate(lambda p, x: ravel(model.start(with_constants(p, x.constants)))[0], p, x)
+    start = call_afresh(lambda p, x: ravel(model.start(with_constants(p, x.constants)))[0], p, x)
     samples = model.timeline(x).samples
     intervals = np.arange(len(y)) if samples.intervals is None else samples.intervals
     order = np.argsort(intervals)[: np.count_nonzero(~np.isnan(x.t))]
     if count is None:
         count = max(min(len(order) - 1, _MOST_SEGMENTS, _MOST_UNKNOWNS // len(start)), 2)
-    if not isinstance(count, numbers.Integral) or not 2 <= int(count) < len(order):
-        raise ValueError(
-            f"segments must be a whole number from 2 to {len(order) - 1}, not {count}."
-        )
-    chosen = order[np.linspace(0, len(order) - 1, int(count) + 1).round().astype(int)[1:-1]]
+    count = read_count(count, "segments", 2, len(order) - 1)
+    chosen = order[np.linspace(0, len(order) - 1, count + 1).round().astype(int)[1:-1]]
 
     def filled(output: np.ndarray) -> np.ndarray:
         known = order[~np.isnan(output[order])]
@@ -139,7 +137,7 @@ def _first_nodes(task: Task, x: Experiment, count: Any) -> tuple[np.ndarray, np.
     if model.output is None and targets.shape[1] == len(start):
         nodes = targets
     else:
-        nodes = evaluate(nearest, p, x, targets)
+        nodes = call_afresh(nearest, p, x, targets)
     return intervals[chosen], np.where(np.isfinite(nodes), nodes, start)
 
 

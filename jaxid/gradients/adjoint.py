@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxid.gradients.flat import read_point
+from jaxid.base.arrays import as_real
+from jaxid.base.calling import call_afresh
+from jaxid.base.reading import Reading
 from jaxid.gradients.partials import Linearised, Partials, checked
 from jaxid.gradients.sensitivity import output_sensitivities, state_sensitivities
-from jaxid.models.dynamic import Dynamic, evaluate, ravel
+from jaxid.models.dynamic import Dynamic, ravel
 from jaxid.models.experiment import Experiment
 from jaxid.models.ode import ODE
-from jaxid.models.preparation import numbers
 from jaxid.models.timeline import Timeline
 
 Cost = Callable[[Array, Array], Array]
@@ -71,8 +72,8 @@ def adjoint_state(
         costates = local.line.samples.of(back.costates)
         return Adjoint(back.cost, back.gradient, costates, back.by_y, by_u)
 
-    found = evaluate(solve, p, checked(model).prepare(x), numbers(y, "y"))
-    return found._replace(gradient=read_point(p)[0].build(found.gradient))
+    found = call_afresh(solve, p, checked(model).prepare(x), as_real(y, "y"))
+    return found._replace(gradient=Reading().flat(p)[0].build(found.gradient))
 
 
 def adjoint_invariant(
@@ -99,7 +100,7 @@ def adjoint_invariant(
         so_far = jnp.cumsum(terms, axis=0) - terms
         return jnp.sum(back.costates[..., None] * by_p, axis=1) + so_far + back.to_come
 
-    return evaluate(solve, p, checked(model).prepare(x), numbers(y, "y"))
+    return call_afresh(solve, p, checked(model).prepare(x), as_real(y, "y"))
 
 
 class _Backward(NamedTuple):

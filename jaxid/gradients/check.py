@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -62,7 +61,9 @@ def check_gradient(
             return first
         mode = jax.jacfwd if "forward" in first.derivatives else jax.grad
         slope = mode(flat.traced)
-        gradient = Flat(lambda p: slope(_vector(flat, p)), p)
+        gradient = Flat(
+            lambda p: slope(columns(flat.layout, p, (), "p")), flat.layout.build(flat.point)
+        )
         return _check(gradient, _square(flat, reference), rtol, "Hessian")
 
 
@@ -70,16 +71,13 @@ def _check(flat: Flat, reference: Any, rtol: float, kind: str = "") -> GradientC
     point, value = flat.point, flat.at(flat.point[None])[0]
     if not np.isfinite(value).all():
         raise ValueError("f is not finite at p, so it has no derivative there.")
-    centre = _real(value.ravel(), np)
-    rows = np.unique(np.linspace(0, len(centre) - 1, _MOST_ROWS).round().astype(int))
-
-    def some(function: Callable[[Array], Array], chosen: Any) -> Callable[[Array], Array]:
-        return lambda values: _real(function(values).ravel(), jnp)[chosen]
+    centre = _real(value.ravel())
 
     found, skipped = {}, {}
-    for name, mode, chosen in [("reverse", jax.jacrev, rows), ("forward", jax.jacfwd, slice(None))]:
+    modes = {"reverse": (_reverse, _rows(len(centre))), "forward": (_forward, slice(None))}
+    for name, (mode, chosen) in modes.items():
         try:
-            part = flat.transformed(lambda f, mode=mode, chosen=chosen: mode(some(f, chosen)))
+            part = flat.transformed(mode)
         except Exception as error:  # f itself has run, so it is the mode that does not apply
             skipped[name] = str(error).strip().partition("\n")[0].partition(". ")[0]
             continue
@@ -87,16 +85,15 @@ def _check(flat: Flat, reference: Any, rtol: float, kind: str = "") -> GradientC
         found[name][chosen] = part
     if reference is not None:
         table = columns(flat.layout, reference, value.shape, "reference").reshape(-1, len(point))
-        found["reference"] = np.ma.asarray(
-            _real(table.astype(value.dtype if value.dtype.kind == "c" else float).T, np).T
-        )
+        table = table.astype(complex if np.iscomplexobj(value) else float)
+        found["reference"] = np.ma.asarray(_real(table.T).T)
     if not found:
         raise TypeError(
             f"JAX cannot differentiate f, and there is no reference to check. {skipped['forward']}."
         )
 
     def at(points: np.ndarray) -> np.ndarray:
-        return _real(flat.at(points).reshape(len(points), -1), np)
+        return _real(flat.at(points).reshape(len(points), -1))
 
     sizes = np.where(point == 0, 1, abs(point))
     effects = [np.ma.masked_invalid(abs(table) * sizes).filled(0) for table in found.values()]
@@ -117,6 +114,23 @@ def _check(flat: Flat, reference: Any, rtol: float, kind: str = "") -> GradientC
     return GradientCheck(
         kind, dict(zip(flat.layout.names, findings, strict=True)), derivatives, skipped
     )
+
+
+def _forward(function: Callable[[Array], list[Array]]) -> Callable[[Array], list[Array]]:
+    return jax.jacfwd(lambda values: [_real(function(values)[0].ravel())])
+
+
+def _reverse(function: Callable[[Array], list[Array]]) -> Callable[[Array], list[Array]]:
+    def some(values: Array) -> list[Array]:
+        results = _real(function(values)[0].ravel())
+        return [results[_rows(len(results))]]
+
+    return jax.jacrev(some)
+
+
+def _rows(count: int) -> np.ndarray:
+    """The rows of a Jacobian that reverse mode checks."""
+    return np.unique(np.linspace(0, count - 1, _MOST_ROWS).round().astype(int))
 
 
 @np.errstate(all="ignore")
@@ -151,15 +165,12 @@ def _judge(
     )
 
 
-def _real(array: Any, xp: Any) -> Any:
+def _real(array: Any) -> Any:
     """Each complex entry of the last axis as two real ones."""
+    xp = xla.namespace(array)
     if not xp.iscomplexobj(array):
         return array
     return xp.stack([array.real, array.imag], axis=-1).reshape(*array.shape[:-1], -1)
-
-
-def _vector(flat: Flat, p: Any) -> Any:
-    return columns(flat.layout, p, (), "p")
 
 
 def _square(flat: Flat, reference: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxid.base.options import read_choice, read_count
 from jaxid.gradients.flat import Flat
 
 # For each formula: the multiples of the step, their weights, and the order of its error.
@@ -32,11 +33,8 @@ def finite_difference(
     >>> print(gradients.finite_difference(lambda p: p["a"] ** 3, {"a": 2.0})["a"].round(6))
     12.0
     """
-    if method not in _FORMULAS:
-        raise ValueError(
-            f"method must be one of {', '.join(map(repr, _FORMULAS))}, not {method!r}."
-        )
-    flat, (multiples, weights, order) = Flat(f, p), _FORMULAS[method]
+    multiples, weights, order = _FORMULAS[read_choice(method, "method", _FORMULAS)]
+    flat = Flat(f, p)
     xp, point = flat.xp, flat.point
     steps = _steps(flat, step, np.finfo(point.dtype).eps ** (1 / (order + 1)))
     steps = (point + steps) - point  # the step that the arithmetic really takes
@@ -75,10 +73,10 @@ def random_directions(
     It takes b + 1 evaluations, and its variance falls as n / b for n parameters. The directions are
     "gaussian", with φ = 1, or uniform on the unit "sphere", with φ = n.
     """
-    if distribution not in ("gaussian", "sphere"):
-        raise ValueError(f"distribution must be 'gaussian' or 'sphere', not {distribution!r}.")
-    if directions < 1 or not step > 0:
-        raise ValueError("directions and step must be positive.")
+    read_choice(distribution, "distribution", ("gaussian", "sphere"))
+    directions = read_count(directions, "directions")
+    if not step > 0:
+        raise ValueError(f"step must be positive, not {step!r}.")
     flat = Flat(f, p)
     count = len(flat.point)
     vectors, factor = np.random.default_rng(seed).standard_normal((directions, count)), 1

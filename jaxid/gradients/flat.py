@@ -11,22 +11,11 @@ import numpy as np
 from jax import Array
 
 from jaxid.base import xla
-from jaxid.base.arrays import as_float
-from jaxid.base.parameters import Layout, flatten_parameters, layout_of
-from jaxid.base.program import trace
-from jaxid.models.dynamic import as_state, evaluate
-
-
-def read_point(p: Any) -> tuple[Layout, Any]:
-    """The names of the parameters, and their values as one vector."""
-    tree, leaves = flatten_parameters(p)
-    layout = layout_of(tree, [leaf.shape for leaf in leaves])
-    if xla.is_traced(leaves):
-        return layout, jnp.concatenate([jnp.ravel(leaf).astype(float) for leaf in leaves])
-    values = np.concatenate([as_float(leaf).ravel() for leaf in leaves])
-    if not np.isfinite(values).all():
-        raise ValueError(f"p is not finite: see {layout.names[np.argmin(np.isfinite(values))]}.")
-    return layout, values
+from jaxid.base.calling import Transform, call_afresh, call_program
+from jaxid.base.parameters import Layout
+from jaxid.base.program import Constants, Program, trace
+from jaxid.base.reading import Reading, first_reading
+from jaxid.models.dynamic import as_state
 
 
 def columns(layout: Layout, derivative: Any, shape: tuple[int, ...], name: str) -> Any:
@@ -34,7 +23,7 @@ def columns(layout: Layout, derivative: Any, shape: tuple[int, ...], name: str) 
 
     It may come so already, in the order of their names, or as a pytree in the form of `p`.
     """
-    xp: Any = jnp if xla.is_traced(derivative) else np
+    xp = xla.namespace(derivative)
     count, places = len(layout.names), layout.build(np.arange(len(layout.names)))
     named = isinstance(places, Mapping) and isinstance(derivative, Mapping)
     if named and (unknown := derivative.keys() - places.keys()):
@@ -44,15 +33,11 @@ def columns(layout: Layout, derivative: Any, shape: tuple[int, ...], name: str) 
     try:
         if whole or (type(derivative) is list and type(places) is not list):
             table = xp.asarray(derivative)
-            if (
-                table.ndim == 2
-                and shape
-                and table.shape == (count, math.prod(shape)) != table.shape[::-1]
-            ):
+            if shape and table.shape == (count, math.prod(shape)) != table.shape[::-1]:
                 raise ValueError("its parameters must be along the last axis")
             return table.reshape(*shape, count)
-        pairs = zip(jax.tree.leaves(places), structure.flatten_up_to(derivative), strict=True)
-        pairs = [(np.ravel(place), part) for place, part in pairs if hasattr(place, "dtype")]  # type: ignore[assignment]
+        leaves = zip(jax.tree.leaves(places), structure.flatten_up_to(derivative), strict=True)
+        pairs = [(np.ravel(place), part) for place, part in leaves if hasattr(place, "dtype")]
         parts = [xp.asarray(part).reshape(*shape, len(place)) for place, part in pairs]
         order = np.argsort(np.concatenate([place for place, _ in pairs]))
         return xp.concatenate(parts, axis=-1)[..., order]
@@ -71,8 +56,21 @@ class Flat:
         if not callable(f):
             raise TypeError(f"f must be a function of p, not {type(f).__name__}.")
         self.f = f
-        self.layout, self.point = read_point(p)
-        self.xp: Any = jnp if xla.is_traced(self.point) else np
+        first_reading(functools.partial(self._read, p))
+
+    def _read(self, p: Any, reading: Reading) -> None:
+        self.layout, self.point = reading.point(p)
+        self.xp = xla.namespace(self.point)
+        self._program: tuple[Program, Constants] | None = None
+        if self.xp is jnp:
+            return
+        try:
+            with xla.precision():
+                program, constants, _ = trace(self.traced, self.point)
+        except Exception:  # It is no JAX function, or else the plain call raises this again.
+            self.plain(self.point)
+        else:
+            self._program = None if xla.is_traced(constants) else (program, constants)
 
     def traced(self, values: Array) -> Array:
         """The result as one array, for JAX to transform."""
@@ -90,23 +88,15 @@ class Flat:
         """The result at each row of `points`."""
         if self.xp is jnp:
             return jax.lax.map(self.traced, points)
-        with xla.precision():
-            return np.stack([self._fastest(point) for point in points])
+        if self._program is None:
+            return np.stack([self.plain(point) for point in points])
+        return np.stack([call_program(*self._program, point)[0] for point in points])
 
-    def transformed(self, transform: Callable[..., Any]) -> Any:
-        """`transform(f)(p)`, for a JAX transform such as `jax.jacfwd`."""
-        return evaluate(transform(self.traced), self.point)
-
-    @functools.cached_property
-    def _fastest(self) -> Callable[[np.ndarray], Any]:
-        try:
-            program, constants, _ = trace(self.traced, self.point)
-        except (
-            Exception
-        ):  # Not a JAX function. An error of its own comes again from the plain call.
-            return self.plain
-        run = xla.compiled(program.__call__)
-        return lambda values: np.asarray(run(constants, values)[0])
+    def transformed(self, transform: Transform) -> Any:
+        """`transform(f)(p)`, for a JAX transform such as `jax.jacfwd`. It is compiled once."""
+        if self._program is None:
+            return call_afresh(transform(lambda values: [self.traced(values)]), self.point)[0]
+        return call_program(*self._program, self.point, transform=transform)[0]
 
 
 def _joined(parts: list[Any], xp: Any) -> Any:

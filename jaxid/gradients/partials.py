@@ -10,11 +10,10 @@ import numpy as np
 from jax import Array
 
 from jaxid.base.parameters import Layout
-from jaxid.gradients.flat import columns, read_point
-from jaxid.models.discrete import Discrete
+from jaxid.base.reading import Reading
+from jaxid.gradients.flat import columns
 from jaxid.models.dynamic import Dynamic, Function, as_state, ravel
 from jaxid.models.experiment import Experiment, with_constants
-from jaxid.models.ode import ODE
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,15 +40,14 @@ class Linearised:
 
     def __init__(self, model: Dynamic, p: Any, x: Experiment, partials: Partials | None) -> None:
         self.model, self.partials, self._constants = model, partials or Partials(), x.constants
-        self.layout, self.values = read_point(p)
+        self.layout, self.values = Reading().flat(p)
         self.p = self._parameters(self.values)
         self.start, self.unravel = ravel(model.start(self.p))
         self.line = model.timeline(x)
 
     def f(self, t: Array, state: Array, u: Any, p: Any = None) -> Array:
         """The rate, or the next state."""
-        function = self.model.rate if isinstance(self.model, ODE) else self.model.advance  # type: ignore[attr-defined]
-        return ravel(function(t, self.unravel(state), u, self.p if p is None else p))[0]
+        return ravel(self.model.law(t, self.unravel(state), u, self.p if p is None else p))[0]
 
     def h(self, t: Array, state: Array, u: Any, p: Any = None) -> Array:
         """The output."""
@@ -74,9 +72,8 @@ class Linearised:
     def start_by_p(self) -> Array:
         """The matrix `x0_p`."""
         if self.partials.x0_p is None:
-            return jax.jacfwd(lambda v: ravel(self.model.start(self._parameters(v)))[0])(
-                self.values
-            )
+            by_p = jax.jacfwd(lambda values: ravel(self.model.start(self._parameters(values)))[0])
+            return by_p(self.values)
         return self._matrix("x0_p", self.partials.x0_p(self.p), len(self.start), len(self.values))
 
     def _parameters(self, values: Array) -> Any:
@@ -96,7 +93,7 @@ class Linearised:
 
 def checked(model: Any) -> Dynamic:
     """`model`, if it is a dynamic one."""
-    if not isinstance(model, ODE | Discrete):
+    if not isinstance(model, Dynamic):
         raise TypeError("This method needs a model from jaxid.ode or jaxid.discrete.")
     return model
 

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxid.base.arrays import as_real
+from jaxid.base.calling import call_afresh
 from jaxid.gradients.partials import Linearised, Partials, checked
-from jaxid.models.dynamic import Dynamic, as_state, evaluate, like
+from jaxid.models.dynamic import Dynamic, as_state, like
 from jaxid.models.experiment import Experiment
-from jaxid.models.ode import ODE, dose_table, ode
-from jaxid.models.preparation import numbers
+from jaxid.models.ode import dose_table, ode
 
 
 class Sensitivities(NamedTuple):
@@ -55,7 +56,7 @@ def sensitivity_equations(
         jacobian = output_sensitivities(local, states, by_p)
         return Sensitivities(output, jacobian.reshape(*output.shape, -1))
 
-    return evaluate(solve, p, checked(model).prepare(x))
+    return call_afresh(solve, p, checked(model).prepare(x))
 
 
 def state_sensitivities(local: Linearised, system: Any = None) -> tuple[Array, Array]:
@@ -75,7 +76,7 @@ def state_sensitivities(local: Linearised, system: Any = None) -> tuple[Array, A
     if line.doses is not None:
         doses = dose_table(line.amounts, local.unravel(local.start))[1:, :, None]
         line = line._replace(amounts=jnp.pad(doses, ((0, 0), (0, 0), (0, len(local.values)))))
-    extended = dataclasses.replace(model, **{"rhs" if isinstance(model, ODE) else "step": both})
+    extended = dataclasses.replace(model, **{model.law_name: both})
     joined = extended.solve(None, start, line).reshape(-1, *start.shape)
     return joined[..., 0], joined[..., 1:]
 
@@ -103,7 +104,7 @@ def linear_sensitivities(a: Any, b: Any, x: Any, **options: Any) -> Sensitivitie
         x: `(t, u)` or an `Experiment`, with one input.
         options: Those of `ode`, such as `hold` and `rtol`.
     """
-    a, b = numbers(a, "a").reshape(-1), numbers(b, "b").reshape(-1)
+    a, b = as_real(a, "a").reshape(-1), as_real(b, "b").reshape(-1)
     if not 1 <= len(b) <= len(a):
         raise ValueError(f"b must have from 1 to {len(a)} coefficients, as many as a at most.")
     order, count = len(a), len(b)

@@ -15,7 +15,8 @@ from jaxid.base import xla
 from jaxid.base.arrays import first_index
 from jaxid.base.tree import is_within
 from jaxid.models import preparation
-from jaxid.models.dynamic import Dynamic, Function, like, ravel
+from jaxid.models.clock import read_stamps
+from jaxid.models.dynamic import Dynamic, Function, ravel
 from jaxid.models.experiment import Experiment, as_experiment, with_constants
 from jaxid.models.timeline import Samples, Timeline
 
@@ -43,14 +44,11 @@ class Discrete(Dynamic):
 
     step: Function
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not callable(self.step):
-            raise TypeError("step must be a function of (k, state, u, p).")
+    law_name = "step"
 
     def advance(self, k: Any, state: Any, u: Any, p: Any) -> Any:
         """`step`, in the form of the state."""
-        return like(state, self.step(k, state, u, p), "step")
+        return self.law(k, state, u, p)
 
     def prepare(self, x: Any, batched: tuple[str, ...] = ()) -> Experiment:
         if isinstance(x, numbers.Integral):
@@ -63,7 +61,7 @@ class Discrete(Dynamic):
             raise ValueError("A difference equation takes no t_u, t0 or doses. Put them in u.")
         if xla.is_traced(x.t):
             return x
-        t = preparation.stamps(x.t, "t")
+        t = read_stamps(x.t, "t")
         x = preparation.prepare(x, None if x.u is not None else t.min(), batched)
         steps = np.diff(x.t)
         usual = np.median(steps, axis=-1, keepdims=True) if steps.size else 1
@@ -84,7 +82,7 @@ class Discrete(Dynamic):
     def solve(self, p: Any, state: Any, line: Timeline) -> Array:
         def step(state: Any, row: Any) -> tuple[Any, Array]:
             k, length, u = row
-            moved = self.advance(k, state, u, p)
+            moved = self.law(k, state, u, p)
             state = jax.tree.map(functools.partial(jnp.where, length > 0), moved, state)
             return state, ravel(state)[0]
 
@@ -102,7 +100,7 @@ class Discrete(Dynamic):
 
         def step(carry: tuple[Array, Any], u: Any) -> tuple[Any, Any]:
             k, state = carry
-            return (k + 1, self.advance(k, state, u, p)), self.observe(k, state, u, p)
+            return (k + 1, self.law(k, state, u, p)), self.observe(k, state, u, p)
 
         return _scan(step, (jnp.zeros((), int), self.start(p)), _floats(x.u), len(x.t))
 

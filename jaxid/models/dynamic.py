@@ -1,27 +1,25 @@
 """What differential and difference equations share: the state, and calls from the host."""
 
 import abc
-import copy
 import dataclasses
-import functools
+import inspect
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxid.base import xla
-from jaxid.base.program import Program, trace
-from jaxid.base.reading import advice
+from jaxid.base.calling import call_afresh
 from jaxid.base.source import source_key
 from jaxid.base.tree import flatten
 from jaxid.models.experiment import Experiment, as_experiment, with_constants
 from jaxid.models.timeline import Timeline
 
 Function = Callable[[Any, Any, Any, Any], Any]
+evaluate = call_afresh
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -32,15 +30,19 @@ class Dynamic(abc.ABC):
     output: Function | None
 
     dynamic = True
+    law_name: ClassVar[str]  # of the field that holds the equation
 
     def __post_init__(self) -> None:
-        if self.output is not None and not callable(self.output):
-            raise TypeError("output must be a function of (t, state, u, p), or None for the state.")
+        _check_function(getattr(self, self.law_name), self.law_name)
+        if self.output is not None:
+            _check_function(self.output, "output")
 
     def __call__(self, p: Any, x: Any) -> Any:
         x = self.prepare(x, ())
-        key = None if xla.is_traced(p, x) else self.fingerprint(p, x)
-        return evaluate(self._outputs, p, x, key=key)
+        if xla.is_traced(p, x):
+            return self._outputs(p, x)
+        outputs = call_afresh(self._outputs, p, self._padded(x), key=self.fingerprint(p, x))
+        return jax.tree.map(lambda output: output[: len(x.t)], outputs)
 
     def states(self, p: Any, x: Any) -> Any:
         """The whole state at each sample, whatever the output."""
@@ -52,9 +54,15 @@ class Dynamic(abc.ABC):
         kind = complex if _is_complex((state, p)) else float
         return jax.tree.map(lambda leaf: leaf.astype(kind), state)
 
+    def law(self, t: Any, state: Any, u: Any, p: Any) -> Any:
+        """The rate, or the next state, in the form of the state."""
+        return like(state, _called(getattr(self, self.law_name), t, state, u, p), self.law_name)
+
     def observe(self, t: Any, state: Any, u: Any, p: Any) -> Any:
         """The output at one time."""
-        return state if self.output is None else as_state(self.output(t, state, u, p), "output")
+        if self.output is None:
+            return state
+        return as_state(_called(self.output, t, state, u, p), "output")
 
     def positions(self, x: Any) -> Any:
         """The time of each sample."""
@@ -96,6 +104,10 @@ class Dynamic(abc.ABC):
         p, line = with_constants(p, x.constants), self.timeline(x)
         state = self.start(p)
         return self.sample(p, line, self.solve(p, state, line), ravel(state)[1])
+
+    def _padded(self, x: Experiment) -> Experiment:
+        """`x`, perhaps with more samples at its end, so that like lengths share compiled code."""
+        return x
 
     def _settings(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -142,29 +154,21 @@ def ravel(state: Any) -> tuple[Array, Callable[[Array], Any]]:
     return ravel_pytree(state)
 
 
-def evaluate(function: Callable[..., Any], *args: Any, key: Hashable = None) -> Any:
-    """`function(*args)`: in float64 and as NumPy, unless it is part of a caller's transform.
-
-    It is traced afresh, unless it has been under the same `key` for such arguments.
-    """
-    if xla.is_traced(args):
-        return function(*args)
-    tree, leaves = flatten(args, _read)
-    known = [] if key is None else _slot(key, tree, *[(a.shape, a.dtype) for a in leaves])
-    with xla.precision(), advice():
-        if not known:
-            program, constants, form = trace(lambda *given: function(*tree.build(given)), *leaves)
-            if not xla.is_traced(constants):
-                known.append((_compiled(program), copy.deepcopy(constants), form))
-        for run, constants, form in known[:1]:
-            with jax.core.eval_context():
-                return form.unflatten(map(np.array, run(constants, *leaves)))
-    return function(*args)  # it closed over a traced value
+def _check_function(function: Any, name: str) -> None:
+    try:
+        if inspect.isfunction(function) or not callable(function):  # an object may hide its own
+            inspect.signature(function, follow_wrapped=False).bind(*range(4))
+    except TypeError as error:
+        raise TypeError(f"{name} must be a function of (t, state, u, p): {error}.") from None
 
 
-@functools.lru_cache(maxsize=128)
-def _slot(*key: Hashable) -> list[Any]:
-    return []
+def _called(function: Function, t: Any, state: Any, u: Any, p: Any) -> Any:
+    try:
+        return function(t, state, u, p)
+    except (TypeError, AttributeError) as error:
+        if u is not None or "NoneType" not in str(error):
+            raise
+        raise TypeError(f"{error}. x holds no input, so u is None: give (t, u).") from error
 
 
 def _is_complex(tree: Any) -> bool:
@@ -177,17 +181,3 @@ def _as_tuples(value: Any) -> Any:
     if type(value) is dict:
         return "dict", _as_tuples(tuple(value.items()))
     return tuple(map(_as_tuples, value)) if type(value) in (list, tuple) else value
-
-
-def _read(node: Any) -> np.ndarray | None:
-    if isinstance(node, bool | str) or not (
-        isinstance(node, int | float | complex) or hasattr(node, "dtype")
-    ):
-        return None
-    array = np.asarray(node)
-    return array.astype(float) if array.dtype.kind == "f" or isinstance(node, int) else array
-
-
-@functools.lru_cache(maxsize=128)
-def _compiled(program: Program) -> Callable[..., Any]:
-    return xla.compiled(program.__call__)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxid.base import xla
@@ -66,6 +65,8 @@ class Experiment:
             raise ValueError("t_u gives the times of an input, but there is no u.")
         if isinstance(u, Mapping):
             raise TypeError("u must be an array. For several inputs, make them its columns.")
+        if callable(u):
+            raise TypeError("u must be an array. Call a function of time inside rhs instead.")
         constants = None if constants is None else dict(constants)
         vars(self).update(t=t, u=u, t_u=t_u, t0=t0, doses=_read_doses(doses), constants=constants)
 
@@ -117,6 +118,8 @@ def as_experiment(x: Any) -> Experiment:
         raise TypeError("x must be the times t, a tuple (t, u), or an Experiment.")
     if isinstance(x, tuple) and len(x) == 2 and _is_sequence(x[0]):
         return Experiment(*x).updated(paired=True)
+    if isinstance(x, list) and len(x) == 2 and np.ndim(x[1]) > 1:
+        raise TypeError("With an input, x is the tuple (t, u), not a list.")
     if isinstance(x, tuple) and any(map(_is_sequence, x)):
         raise TypeError("x must be t or (t, u). For several inputs, make them the columns of u.")
     return Experiment(x)
@@ -160,4 +163,4 @@ def _stacked(entries: Any) -> Any:
             name: _stacked([entry.get(name, np.zeros(np.shape(like))) for entry in entries])
             for name, like in given.items()
         }
-    return (jnp if xla.is_traced(entries) else np).asarray(entries)
+    return xla.namespace(entries).asarray(entries)

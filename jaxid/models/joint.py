@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxid.base.calling import call_afresh
 from jaxid.base.parameters import flatten_parameters, layout_of
 from jaxid.base.reading import Reading
 from jaxid.base.source import source_key
 from jaxid.base.tree import Tree, flatten
-from jaxid.models.dynamic import Dynamic, evaluate
+from jaxid.models.dynamic import Dynamic
 from jaxid.models.members import for_each
 from jaxid.models.preparation import aligned
 
@@ -66,7 +67,7 @@ class Joint:
         return getattr(self.model, "tol", 0.0)
 
     def __call__(self, p: Any, x: Any) -> Any:
-        return evaluate(self._results, p, self.prepare(x, ()))
+        return call_afresh(self._results, p, self.prepare(x, ()))
 
     def own(self, p: Any, experiment: int) -> Any:
         """One experiment's parameters, or their errors, as its model takes them."""

@@ -10,10 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxid.base.calling import call_afresh
+from jaxid.base.options import read_choice
 from jaxid.base.parameters import flatten_parameters
 from jaxid.base.program import trace
 from jaxid.models import preparation
-from jaxid.models.dynamic import Dynamic, Function, evaluate, like, ravel
+from jaxid.models.dynamic import Dynamic, Function, like, ravel
 from jaxid.models.experiment import Experiment, as_experiment, with_constants
 from jaxid.models.integration.fields import Field, Problem
 from jaxid.models.integration.march import Outcome, Scheme
@@ -85,12 +87,11 @@ class ODE(Dynamic):
     atol: float | None
     max_steps: int
 
+    law_name = "rhs"
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not callable(self.rhs):
-            raise TypeError("rhs must be a function of (t, state, u, p).")
-        if self.hold not in ("zero", "linear"):
-            raise ValueError(f"hold must be 'zero' or 'linear', not {self.hold!r}.")
+        read_choice(self.hold, "hold", ("zero", "linear"))
         for name in ("rtol", "atol", "max_steps"):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, numbers.Real) and float(value) >= 0):
@@ -104,7 +105,7 @@ class ODE(Dynamic):
 
     def rate(self, t: Any, state: Any, u: Any, p: Any) -> Any:
         """`rhs`, in the form of the state."""
-        return like(state, self.rhs(t, state, u, p), "rhs")
+        return self.law(t, state, u, p)
 
     def advance(self, t: Any, state: Any, u: Any, p: Any, length: Any, u_end: Any = None) -> Any:
         """The state `length` after `t`. The input is held, or runs straight from `u` to `u_end`."""
@@ -115,7 +116,7 @@ class ODE(Dynamic):
             state = dataclasses.replace(self, initial=state).start(p)
             return ravel(state)[1](self.solve(p, state, Timeline(*row))[0])
 
-        return evaluate(advanced, t, state, u, p, length, u_end)
+        return call_afresh(advanced, t, state, u, p, length, u_end)
 
     def prepare(self, x: Any, batched: tuple[str, ...] = ()) -> Experiment:
         return preparation.prepare(x, self.t0, batched)
@@ -154,12 +155,15 @@ class ODE(Dynamic):
             k = jnp.argmax(jnp.isnan(states[:, 0]))
             return outcome, jnp.asarray(line.starts)[k] + s * jnp.asarray(line.lengths)[k]
 
-        outcome, time = evaluate(ending, p, x)
+        outcome, time = call_afresh(ending, p, x)
         if outcome == Outcome.REACHED:
             return ""
         what = "The sensitivities" if derivatives else "The equations"
         cause = _CAUSES[Outcome(int(outcome))]
         return f"{what} cannot be integrated past t = {time:.6g}: {cause}"
+
+    def _padded(self, x: Experiment) -> Experiment:
+        return preparation.rounded_up(x)
 
     def _settings(self) -> dict[str, Any]:
         return vars(self) | {"solver": hash(read_solver(self.solver))}
@@ -171,15 +175,13 @@ class ODE(Dynamic):
         columns = line.lengths, line.starts, line.inputs, line.changes, amounts
         columns = jax.tree.map(lambda column: jnp.asarray(column, float), columns)
         flat = [column.reshape(len(column), -1) for column in jax.tree.leaves(columns)]
-        table, split = (
-            jnp.concatenate(flat, axis=1),
-            ravel(jax.tree.map(lambda a: a[0], columns))[1],
-        )
+        table = jnp.concatenate(flat, axis=1)
+        split = ravel(jax.tree.map(lambda column: column[0], columns))[1]
 
         def field(s: Array, y: Array, row: Array) -> Array:
             length, t, u, change, amount = split(row)
             u = u if change is None else u + s * change
-            rate = length * ravel(self.rate(t + s * length, unravel(y), u, p))[0]
+            rate = length * ravel(self.law(t + s * length, unravel(y), u, p))[0]
             return rate if amount is None else jnp.where(length == 0, amount, rate)
 
         shapes = [
@@ -201,8 +203,7 @@ def dose_table(amounts: Any, state: Any) -> Array:
         if unknown := amounts.keys() - state.keys():
             raise ValueError(f"A dose names {unknown.pop()!r}, which is not in the state.")
         count = len(jax.tree.leaves(amounts)[0])
-        amounts = {name: jnp.zeros((count, *part.shape)) for name, part in state.items()} | dict(
-            amounts
-        )
+        nothing = {name: jnp.zeros((count, *part.shape)) for name, part in state.items()}
+        amounts = {**nothing, **amounts}
     rows = jax.vmap(lambda amount: ravel(like(state, amount, "A dose"))[0])(amounts)
     return jnp.pad(rows, ((1, 0), (0, 0)))

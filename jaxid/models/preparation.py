@@ -1,7 +1,7 @@
 """What the host does with an experiment: convert it, check it, and put its events in order."""
 
-import datetime
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,34 +11,31 @@ import numpy as np
 from jaxid.base import xla
 from jaxid.base.arrays import as_array, as_float, first_index
 from jaxid.base.tree import is_within
+from jaxid.models.clock import in_seconds, read_stamps
 from jaxid.models.experiment import Doses, Experiment, as_experiment
 from jaxid.models.timeline import (
     events_of,
     has_traced_times,
-    is_coarse,
-    is_date,
     is_plain,
     rises,
     route_of,
     start_of,
 )
 
-_SECOND = np.timedelta64(1, "s")
-
 
 def prepare(x: Any, t0: Any, batched: Sequence[str] = ()) -> Experiment:
     """`x` as an experiment of checked float64 arrays, for a model whose own start is `t0`."""
     x = as_experiment(x)
     if x.doses is not None:
-        x = x.updated(doses=x.doses._replace(amounts=numbers(x.doses.amounts, "doses")))
+        x = x.updated(doses=x.doses._replace(amounts=_numbers(x.doses.amounts, "doses")))
     if has_traced_times(x, t0):
-        return x.updated(u=numbers(x.u, "u"))
+        return x.updated(u=_numbers(x.u, "u"))
     x = _in_seconds(x, t0)
     own = {
         name: any(is_within(path, given) for path in paths for given in batched)
         for name, paths in {"t": ("x.t", "x[0]"), "u": ("x.u", "x[1]"), "t_u": ("x.t_u",)}.items()
     }
-    t, u, t_u = _vector(x.t, "t", own["t"]), numbers(x.u, "u"), x.t_u
+    t, u, t_u = _vector(x.t, "t", own["t"]), _numbers(x.u, "u"), x.t_u
     if t_u is not None:
         t_u = _vector(t_u, "t_u", own["t_u"])
         t_u = None if not batched and np.array_equal(t, t_u) else t_u
@@ -60,36 +57,49 @@ def prepare(x: Any, t0: Any, batched: Sequence[str] = ()) -> Experiment:
 
 def aligned(xs: Sequence[Experiment]) -> list[Experiment]:
     """Prepared experiments, padded with missing times to the same shapes where that is possible."""
-
-    def longest(part: Callable[[Experiment], Any]) -> int:
-        return max((len(part(x)) for x in xs if part(x) is not None), default=0)
-
-    samples, inputs = longest(lambda x: x.t), longest(lambda x: x.t_u)
-    doses, in_order = longest(lambda x: x.doses and x.doses.times), all(x.in_order for x in xs)
-
-    def padded(x: Experiment) -> Experiment:
-        rows = samples if x.t_u is None else inputs
-        return x.updated(
-            t=_pad(x.t, samples, np.nan),
-            u=_pad(x.u, rows, None),
-            t_u=_pad(x.t_u, rows, np.nan),
-            doses=x.doses
-            and Doses(_pad(x.doses.times, doses, None), _pad(x.doses.amounts, doses, 0)),
-            in_order=in_order,
-            paired=False,
-        )
-
-    return [_with_route(padded(x)) for x in xs]
+    sizes, in_order = np.max([_sizes(x) for x in xs], axis=0), all(x.in_order for x in xs)
+    return [_padded(x.updated(in_order=in_order), sizes) for x in xs]
 
 
-def _pad(tree: Any, length: int, value: float | None) -> Any:
-    """Each array with more rows: of `value`, or else copies of its last."""
+def rounded_up(x: Experiment) -> Experiment:
+    """A prepared experiment, padded with missing times to one of few shapes."""
 
-    def pad(array: np.ndarray) -> np.ndarray:
-        filler = array[-1:] if value is None else np.full_like(array[-1:], value)
-        return np.concatenate([array, filler.repeat(length - len(array), axis=0)])
+    def rounded(size: int, least: int) -> int:
+        unit = max(least, 2 ** (size.bit_length() - 3))
+        return -(-size // unit) * unit
 
-    return jax.tree.map(pad, tree)
+    return _padded(x, map(rounded, _sizes(x), (32, 32, 8)))
+
+
+def _sizes(x: Experiment) -> tuple[int, int, int]:
+    """How many samples, times of the input, and doses."""
+    return (
+        len(x.t),
+        0 if x.t_u is None else len(x.t_u),
+        0 if x.doses is None else len(x.doses.times),
+    )
+
+
+def _padded(x: Experiment, sizes: Iterable[int]) -> Experiment:
+    samples, inputs, doses = map(operator.sub, sizes, _sizes(x))
+    x = x.updated(
+        t=_pad(x.t, samples, np.nan),
+        u=_pad(x.u, samples if x.t_u is None else inputs, None),
+        t_u=_pad(x.t_u, inputs, np.nan),
+        doses=x.doses and Doses(_pad(x.doses.times, doses, None), _pad(x.doses.amounts, doses, 0)),
+        paired=False,
+    )
+    return _with_route(x)
+
+
+def _pad(array: Any, more: int, value: float | None) -> Any:
+    """An array, or each in a dict, with `more` rows: of `value`, or else copies of its last."""
+    if isinstance(array, dict):
+        return {name: _pad(part, more, value) for name, part in array.items()}
+    if array is None or not array.ndim:
+        return array
+    filler = np.full((more, *array.shape[1:]), array[-1] if value is None else value)
+    return np.concatenate([array, filler])
 
 
 def _with_route(x: Experiment) -> Experiment:
@@ -98,19 +108,19 @@ def _with_route(x: Experiment) -> Experiment:
     return x.updated(route=route_of(np.concatenate(events_of(x)), np))
 
 
-def numbers(value: Any, name: str) -> Any:
+def _numbers(value: Any, name: str) -> Any:
     """An array of floats, or a dict of them. What is traced stays as it is."""
     if value is None or isinstance(value, jax.core.Tracer):
         return value
     if isinstance(value, Mapping):
-        return {key: numbers(entry, name) for key, entry in value.items()}
+        return {key: _numbers(entry, name) for key, entry in value.items()}
     return jnp.asarray(value) if xla.is_traced(value) else as_float(as_array(value, name))
 
 
 def _constants(constants: Any) -> Any:
     def read(name: str, value: Any) -> Any:
         plain = isinstance(value, bool | str) or callable(value) or xla.is_traced(value)
-        return value if plain else numbers(value, f"The constant {name!r}")
+        return value if plain else _numbers(value, f"The constant {name!r}")
 
     return constants and {name: read(name, value) for name, value in constants.items()}
 
@@ -118,11 +128,11 @@ def _constants(constants: Any) -> Any:
 def _in_seconds(x: Experiment, t0: Any) -> Experiment:
     """Dates as seconds from the start, and durations as seconds."""
     given = {"t": x.t, "t_u": x.t_u, "t0": x.t0, "doses": x.doses and x.doses.times}
-    times = {name: stamps(value, name) for name, value in given.items() if value is not None}
+    times = {name: read_stamps(value, name) for name, value in given.items() if value is not None}
     dated = [a.dtype.kind == "M" for a in times.values()]
     origin: Any = None
     if any(dated):
-        origin = times.get("t0", None if t0 is None else stamps(t0, "t0"))
+        origin = times.get("t0", None if t0 is None else read_stamps(t0, "t0"))
         if origin is None and x.u is None:
             raise ValueError("t holds dates, so give t0, the date of the initial state.")
         origin = times.get("t_u", times["t"])[..., 0] if origin is None else origin
@@ -133,29 +143,9 @@ def _in_seconds(x: Experiment, t0: Any) -> Experiment:
     for name, array in times.items():
         if origin is not None:
             array = array - (origin if name == "t0" or not origin.ndim else origin[:, None])
-        times[name] = array / _SECOND if array.dtype.kind == "m" else as_float(array)
+        times[name] = in_seconds(array, name)
     doses = x.doses and x.doses._replace(times=times.pop("doses"))
     return x.updated(doses=doses, **times)
-
-
-def stamps(value: Any, name: str) -> np.ndarray:
-    """Times as an array of numbers, dates or durations."""
-    array = value if isinstance(value, np.ndarray) else np.asarray(value)
-    first = array.flat[0] if array.size and array.dtype == object else None
-    if isinstance(first, datetime.timedelta):
-        return array.astype("timedelta64[us]")
-    if is_date(first):
-        naive = [
-            d.astimezone(datetime.UTC).replace(tzinfo=None) if getattr(d, "tzinfo", None) else d
-            for d in array.flat
-        ]
-        return np.array(naive, "datetime64[us]").reshape(array.shape)
-    if array.dtype.kind in "mM":
-        return array
-    array = as_array(value, name)
-    if array.dtype == np.float32 and is_coarse(array, np):
-        raise ValueError(f"{name} is float32, which is too coarse for its spacing. Use float64.")
-    return array
 
 
 def _vector(t: np.ndarray, name: str, batched: bool) -> np.ndarray:

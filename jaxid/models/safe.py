@@ -2,9 +2,6 @@
 
 from typing import Any
 
-import jax.numpy as jnp
-import numpy as np
-
 from jaxid.base import xla
 
 
@@ -32,5 +29,5 @@ def safe_power(x: Any, exponent: Any) -> Any:
 
 
 def _namespace(*values: Any) -> tuple[Any, ...]:
-    xp = jnp if xla.is_traced(values) else np
+    xp = xla.namespace(values)
     return xp, *[xp.asarray(value, float) for value in values]

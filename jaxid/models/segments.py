@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxid.base.calling import call_afresh
 from jaxid.base.parameters import Layout, flatten_parameters
-from jaxid.models.dynamic import Dynamic, evaluate, ravel
+from jaxid.models.dynamic import Dynamic, ravel
 from jaxid.models.experiment import Experiment, with_constants
 from jaxid.models.members import for_each
 
@@ -77,7 +78,7 @@ class Anchored:
                 x,
             )[0]
 
-        return evaluate(outputs, p, self.prepare(x))
+        return call_afresh(outputs, p, self.prepare(x))
 
     def prepare(self, x: Any, batched: tuple[str, ...] = ()) -> Experiment:
         x = self.segments.prepare(x, batched)

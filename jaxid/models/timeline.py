@@ -1,6 +1,5 @@
 """An experiment as a chain of intervals, laid out on the host or under any transform."""
 
-import datetime
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxid.base import xla
+from jaxid.models.clock import is_coarse, is_date
 from jaxid.models.experiment import Experiment
 
 _MOST_COMPARED = 256  # events that are sorted by comparing all pairs, which fits one CPU kernel
@@ -69,7 +69,7 @@ def timeline(x: Experiment, t0: Any, hold: str) -> Timeline:
     if x.doses is not None:
         count = np.size(x.doses.times)
         if any(np.shape(part)[:1] != (count,) for part in jax.tree.leaves(x.doses.amounts)):
-            raise ValueError(f"doses needs an amount for each of its {count} times.")
+            raise ValueError("doses needs one amount for each of its times.")
         position = order - (len(events) - len(t) - count) + 1  # type: ignore[operator]
         doses = xp.where((position > 0) & (position <= count), position, 0)
     if x.u is not None:
@@ -92,18 +92,6 @@ def timeline(x: Experiment, t0: Any, hold: str) -> Timeline:
 def has_traced_times(x: Experiment, t0: Any) -> bool:
     """Whether any time belongs to a transform, so that the host cannot see it."""
     return xla.is_traced(x.t, x.t_u, x.t0, x.doses and x.doses.times, x.route, t0)
-
-
-def is_coarse(t: Any, xp: Any) -> Any:
-    """Whether float32 runs these times together, as it does seconds since 1970."""
-    known = xp.where(xp.isnan(t), t.ravel()[0], t)
-    rounding, span = np.finfo(np.float32).eps * xp.max(abs(known)), xp.ptp(known)
-    return (rounding > 0.25 * span / t.size) & ((span > 0) | ((rounding > 1) & (t.size > 1)))
-
-
-def is_date(value: Any) -> bool:
-    """Whether `value` is one point of the calendar."""
-    return isinstance(value, datetime.date | np.datetime64)
 
 
 def is_plain(x: Experiment) -> bool:
@@ -149,7 +137,7 @@ def _times(t: Any, xp: Any) -> Any:
     if t is None:
         return None
     t = xp.asarray(t, float)
-    return xp.where(is_coarse(t, xp), np.nan, t) if t.dtype == np.float32 else t
+    return xp.where(is_coarse(t), np.nan, t) if t.dtype == np.float32 else t
 
 
 def _column(vector: Any, like: Any) -> Any:

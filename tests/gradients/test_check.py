@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import jaxid
 from jaxid import check_gradient
@@ -33,9 +34,17 @@ def test_a_right_gradient_passes_in_either_form():
     assert check and check.verdict == "pass" and not check.skipped
     exact = [gradient(P)["k"], gradient(P)["a"]]
     for found in check.derivatives.values():
-        np.testing.assert_allclose(found, exact, rtol=1e-9)
+        assert_allclose(found, exact, rtol=1e-9)
     assert check_gradient(cost, P, reference=exact)
     assert check_gradient(cost, P, reference=exact[::-1]).failed == ("k", "a")
+
+
+def test_another_point_compiles_nothing_and_a_list_may_be_a_vector(no_compilation):
+    assert check_gradient(cost, P)
+    with no_compilation():
+        assert check_gradient(lambda p: cost(p), P | {"k": 0.2})
+        jaxid.gradients.finite_difference(cost, P)
+    assert_allclose(jaxid.gradients.finite_difference(lambda p: np.sum(p**2), [1, 2]), [2, 4])
 
 
 @pytest.mark.parametrize("factor", [1.01, 1.0001, -1, 0, np.nan])

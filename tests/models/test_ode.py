@@ -101,6 +101,14 @@ def test_doses_add_up_and_a_sample_sees_the_state_after_them():
         assert_allclose(LAG(P | {"x0": 0}, Experiment(T, doses=doses)), decay, atol=1e-8)
 
 
+def test_experiments_of_like_sizes_share_their_compiled_code(no_compilation):
+    LAG(P, Experiment(T, doses=[(1, 1.0)]))
+    t = np.linspace(0, 4, 20)
+    with no_compilation():
+        found = LAG(P, Experiment(t, doses=[(0, 1.0), (5, 1.0), (0, 2.0)]))
+    assert_allclose(found, 4 * np.exp(-0.7 * t), rtol=1e-7)
+
+
 EPOCH = pd.Timestamp("2024-03-31 01:59:59", tz="Europe/Berlin")  # summer time begins
 TIMES = {
     "epoch": 1.7e9 + T,
@@ -143,6 +151,7 @@ def test_times_that_the_host_would_refuse_give_nan_under_jit():
         (Experiment(T, t0=1), "before t0"),
         (Experiment(T, doses=[(-1, 1.0)]), "dose"),
         (Experiment(T, doses=[(1, [1.0, 2.0])]), "A dose gives shape"),
+        (Experiment(T, doses=([1, 2], [1.0])), "one amount for each"),
         (Experiment(T, U, t0=-1), "not known at t0"),
         ((T[::-1], U), "must rise"),
         ((T, U[:5]), "a row for each"),
@@ -159,7 +168,8 @@ def test_a_bad_experiment_is_refused(x, text):
 
 
 def test_other_containers_get_advice():
-    for x, text in ((jaxid.Data(EXACT, U, t=T), "data.t"), ((T, {"u": U}), "columns")):
+    forms = jaxid.Data(EXACT, U, t=T), (T, {"u": U}), (T, jnp.sin), [T, U[:, None]]
+    for x, text in zip(forms, ("data.t", "columns", "inside rhs", "the tuple"), strict=True):
         with pytest.raises(TypeError, match=text):
             LAG(P, x)
 
@@ -168,6 +178,10 @@ def test_a_bad_model_is_refused():
     for options in ({"hold": "cubic"}, {"solver": "rk"}, {"rtol": -1}):
         with pytest.raises(ValueError, match=next(iter(options))):
             jaxid.ode(lag, 1.0, **options)
+    with pytest.raises(TypeError, match=r"rhs must be a function of \(t, state, u, p\)"):
+        jaxid.ode(lambda t, x: -x, 1.0)
+    with pytest.raises(TypeError, match="no input"):
+        jaxid.ode(lambda t, x, u, p: u - x, 1.0)(P, T)
     with pytest.raises(TypeError, match="adaptive"):
         jaxid.ode(lag, 1.0, solver=diffrax.Euler())
     with pytest.raises(TypeError, match=r"jnp\.exp"):
