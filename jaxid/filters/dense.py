@@ -24,7 +24,7 @@ def times(a: Array, b: Array) -> Array:
     return product if a.size * b.shape[1] <= _TINY else lax.optimization_barrier(product)
 
 
-def gram(rows: Array, weights: Array) -> Array:
+def weighted_gram(rows: Array, weights: Array) -> Array:
     """`rows @ diag(weights) @ rows.T`."""
     columns = rows.T
     if len(rows) <= SMALL and rows.size * len(rows) > _TINY:  # written out, so that it vectorises
@@ -66,12 +66,3 @@ def each(body: Callable[[Any, Any], Any], carry: Any, count: int, unrolled: int 
 def rounding(like: Array) -> float:
     """The share of a sum's terms under which the sum is taken for rounding error."""
     return float(jnp.finfo(like.dtype).eps) ** 0.8
-
-
-@jax.custom_jvp
-def guided(value: Array, formula: Array) -> Array:
-    """`value`, with the derivatives of a `formula` that is equal to it but for rounding."""
-    return value
-
-
-guided.defjvp(lambda primals, tangents: (guided(*primals), tangents[1]))

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxid.base.linalg import entry
-from jaxid.filters.dense import guided, times
+from jaxid.filters.dense import times
+from jaxid.filters.guided import guided
 
 
 def product(matrix: Array, columns: Array) -> Array:

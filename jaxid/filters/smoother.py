@@ -13,10 +13,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxid.base.linalg import diagonal, entry
-from jaxid.filters import diffuse, records
-from jaxid.filters.dense import congruent, each, gram, guided, rounding, symmetric, times
+from jaxid.filters import diffuse, scans
+from jaxid.filters.dense import congruent, each, rounding, symmetric, times, weighted_gram
+from jaxid.filters.guided import guided
 from jaxid.filters.kalman import Sample, Update
-from jaxid.filters.linear import Linear, linear_image
+from jaxid.filters.linear_system import Linear, linear_image
 from jaxid.filters.spread import Spread, add, condition, correct, responses, stack
 
 _MOST_LOSS = 1e5  # the factor by which a subtraction may magnify rounding without a doubt
@@ -68,13 +69,15 @@ class Later(NamedTuple):
     smoothed: Smoothed
 
 
-def run(system: Linear, record: Sample, forward: records.Table) -> records.Table:
+def run(system: Linear, record: Sample, forward: scans.Table) -> scans.Table:
     """The smoothed mean and covariance at each sample. The `forward` rows begin with `Stored`."""
 
     def back(later: Later, row: Sample) -> tuple[Later, tuple[Array, Array]]:
         stored = row.pop("stored")[0]
         if stored.spread.cov is None:
-            stored = stored._replace(spread=stored.spread._replace(cov=gram(*stored.spread[:2])))
+            stored = stored._replace(
+                spread=stored.spread._replace(cov=weighted_gram(*stored.spread[:2]))
+            )
         later = _step(system, later, row, stored)
         mean, cov, endless, _ = later.smoothed
         return later, (mean, diffuse.marked(cov, endless) if later.series else cov)
@@ -84,7 +87,7 @@ def run(system: Linear, record: Sample, forward: records.Table) -> records.Table
     vector, matrix = jnp.zeros_like(like.mean), jnp.zeros_like(like.mean, shape=like.mean.shape * 2)
     none, blank = Evidence(vector, matrix), Smoothed(vector, matrix, matrix, matrix)
     start = Later(last, jnp.array(False), none, (none,) * 2 * bool(like.series.size), vector, blank)
-    return records.scan(back, start, record | {"stored": forward}, reverse=True)[1]
+    return scans.scan(back, start, record | {"stored": forward}, reverse=True)[1]
 
 
 def _step(system: Linear, later: Later, sample: Sample, stored: Stored) -> Later:

@@ -19,7 +19,8 @@ from jax import Array, lax
 from jaxid.base.linalg import SMALL, diagonal, entry
 from jaxid.filters import diffuse as endless
 from jaxid.filters import triangles
-from jaxid.filters.dense import congruent, each, gram, guided, ratio, symmetric, times
+from jaxid.filters.dense import congruent, each, ratio, symmetric, times, weighted_gram
+from jaxid.filters.guided import guided
 
 _FEW = 6  # states, up to which Gram-Schmidt is the fastest way to compress
 
@@ -39,7 +40,7 @@ class Spread(NamedTuple):
 
     def multiplied(self) -> "Spread":
         """With `cov` computed from the factors."""
-        product = gram(self.rows, self.weights)
+        product = weighted_gram(self.rows, self.weights)
         return self._replace(cov=guided(symmetric(product), symmetric(self.cov)))
 
     def whole(self) -> Array:
@@ -128,7 +129,7 @@ def compress(spread: Spread, noise: Spread, floor: Array) -> Spread:
         rows, weights = carefully()
     else:
         # Factoring the product is several times as fast, and as good if no pivot cancels much.
-        cov = gram(spread.rows, spread.weights) + lax.stop_gradient(noise.cov)
+        cov = weighted_gram(spread.rows, spread.weights) + lax.stop_gradient(noise.cov)
         root = triangles.cholesky(cov)
         least = jnp.maximum(_least_pivots(diagonal(cov)), floor)
         sound = jnp.all(diagonal(root) ** 2 > least) & jnp.all(noise.weights >= 0)

@@ -8,33 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxid.base import xla
-from jaxid.base.arrays import as_array, as_float, first_index
+from jaxid.base.arrays import as_finite, first_index
 
 _ROUNDING = 1e-6  # in a correlation. It lets in a covariance that was computed in float32
 
 
-def numbers(value: Any, name: str) -> Any:
-    """Real numbers: in float64 if they are concrete, and else at the caller's precision."""
-    if type(value) is np.ndarray and value.dtype == np.float64:
-        return value
-    nested = isinstance(value, list | tuple | jax.core.Tracer)
-    array: Any = jnp.asarray(value) if nested and xla.is_traced(value) else as_array(value, name)
-    if array.dtype.kind == "c":
-        raise TypeError(f"{name} must be real. Give its real and imaginary parts separately.")
-    return as_float(array) if isinstance(array, np.ndarray) else array.astype(float)
-
-
-def finite(value: Any, name: str) -> Any:
-    """As `numbers`, with no NaN or infinity among those that are concrete."""
-    array = numbers(value, name)
-    if isinstance(array, np.ndarray) and not np.isfinite(array).all():
-        raise ValueError(f"{name}{first_index(~np.isfinite(array))} is not finite.")
-    return array
-
-
 def read_matrix(value: Any, name: str, shape: tuple[int | None, int | None], why: str) -> Any:
     """A matrix, or one for each sample. None in `shape` admits any size."""
-    array = given = finite(value, name)
+    array = given = as_finite(value, name)
     if array.ndim < 2:
         column = shape[1] is None or (shape[1] == 1 and shape[0] is not None)
         array = array.reshape((-1, 1) if column else (1, -1))
@@ -51,7 +32,7 @@ def read_matrix(value: Any, name: str, shape: tuple[int | None, int | None], why
 
 def read_covariance(value: Any, name: str, size: int, why: str, varying: bool = True) -> Any:
     """A covariance, given whole, by its diagonal, or as one variance for every entry."""
-    array = finite(0.0 if value is None else value, name)
+    array = as_finite(0.0 if value is None else value, name)
     if array.shape in ((), (size,)):
         array = array * np.eye(size, dtype=array.dtype)
     if not varying and array.shape != (size, size):
@@ -66,15 +47,10 @@ def read_covariance(value: Any, name: str, size: int, why: str, varying: bool = 
 
 def read_vector(value: Any, name: str, size: int, why: str) -> Any:
     """A vector, given flat, as a column, or as one number for every entry."""
-    array = finite(value, name)
+    array = as_finite(value, name)
     if array.shape not in ((), (size,), (size, 1)):
         raise ValueError(f"{name} has shape {array.shape}, but {why}, so it must be ({size},).")
     return array.ravel() + np.zeros(size, array.dtype)
-
-
-def counted(count: int, noun: str) -> str:
-    """Such as "1 state" or "2 states"."""
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def evaluate(function: Callable[..., Any], compiled: Callable[..., Any], *args: Any) -> Any:

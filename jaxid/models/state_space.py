@@ -7,10 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxid.base import xla
+from jaxid.base.arrays import as_finite, as_real, frozen
+from jaxid.base.options import counted, read_choice
 from jaxid.filters import sampling
 from jaxid.filters.dense import times
 from jaxid.models import matrices
-from jaxid.models.matrices import counted, read_covariance, read_matrix, read_vector
+from jaxid.models.clock import read_duration
+from jaxid.models.matrices import read_covariance, read_matrix, read_vector
 
 _LEAVES = ("A", "B", "C", "D", "Q", "R", "m0", "_known", "dt")
 _STARTS = ("diffuse", "stationary")
@@ -67,7 +70,7 @@ class StateSpace:
         dt: Any,
         hold: str = "zero",
     ) -> None:
-        A = matrices.finite(A, "A")
+        A = as_finite(A, "A")
         A = A.reshape(1, 1) if A.size == 1 and A.ndim < 2 else A
         if A.ndim not in (2, 3) or A.shape[-1] != A.shape[-2]:
             raise ValueError(
@@ -75,9 +78,7 @@ class StateSpace:
             )
         if C is None:
             raise TypeError("C is required. To measure every state, pass the identity matrix.")
-        if hold not in ("zero", "linear"):
-            raise ValueError(f"hold must be 'zero' or 'linear', not {hold!r}.")
-        if hold == "linear" and dt is not None:
+        if read_choice(hold, "hold", ("zero", "linear")) == "linear" and dt is not None:
             raise ValueError("hold='linear' needs a continuous model, with dt=None.")
         n = A.shape[-1]
         states = f"A has {counted(n, 'state')}"
@@ -94,9 +95,10 @@ class StateSpace:
             "R": read_covariance(R, "R", C.shape[-2], outputs),
             "m0": None if m0 is None else read_vector(m0, "m0", n, states),
             "_known": known,
-            "dt": None if dt is None else read_interval(dt),
+            "dt": None if dt is None else read_duration(dt),
         }
-        vars(self).update({k: _frozen(v) for k, v in fields.items()}, hold=hold, _starts=starts)
+        own = {k: frozen(v.copy()) if isinstance(v, np.ndarray) else v for k, v in fields.items()}
+        vars(self).update(own, hold=hold, _starts=starts)
         self._check_lengths()
         self._check_stationary()
 
@@ -143,9 +145,8 @@ class StateSpace:
     def replace(self, **changes: Any) -> "StateSpace":
         """The model with some of its arguments changed."""
         fields = {name: getattr(self, name) for name in (*"ABCDQR", "m0", "P0", "dt", "hold")}
-        for name in "BD":  # so that they follow a change in the number of inputs
-            if not xla.is_traced(fields[name]) and not self.inputs:
-                fields[name] = None
+        if not self.inputs:  # so that they follow a change in the number of inputs
+            fields |= {"B": None, "D": None}
         return StateSpace(**fields | changes)
 
     def sample(self, dt: Any) -> "StateSpace":
@@ -158,7 +159,7 @@ class StateSpace:
             raise ValueError("This model is discrete already. Only one with dt=None is sampled.")
         if self.varying:
             raise ValueError(f"{', '.join(self.varying)} varies in time; pass t= to the filter.")
-        A, B, D, Q = matrices.evaluate(_sampled, _SAMPLED, self, read_interval(dt))
+        A, B, D, Q = matrices.evaluate(_sampled, _SAMPLED, self, read_duration(dt))
         return self.replace(A=A, B=B, D=D, Q=Q, dt=dt, hold="zero")
 
     def __repr__(self) -> str:
@@ -217,21 +218,13 @@ def read_start(P0: Any, has_mean: bool, n: int, why: str) -> tuple[Any, tuple[st
             raise ValueError(f"P0 must be a covariance, 'diffuse' or 'stationary', not {P0!r}.")
         starts = tuple(entry if isinstance(entry, str) else "known" for entry in entries)
         P0 = [0.0 if isinstance(entry, str) else entry for entry in entries]
-    P0 = matrices.numbers(0.0 if isinstance(P0, str) else P0, "P0")
+    P0 = as_real(0.0 if isinstance(P0, str) else P0, "P0")
     if isinstance(P0, np.ndarray) and np.isposinf(P0).any() and P0.shape in ((), (n,), (n, n)):
         P0 = P0.copy() if P0.ndim == 2 else np.diag(P0 + np.zeros(n))
         endless = np.isposinf(np.diag(P0))
         P0[endless, endless] = 0
         starts = tuple("diffuse" if e else s for e, s in zip(endless, starts, strict=True))
     return read_covariance(P0, "P0", n, why, varying=False), starts
-
-
-def read_interval(dt: Any) -> Any:
-    """A positive sampling interval."""
-    value = matrices.finite(dt, "dt")
-    if value.shape or (isinstance(value, np.ndarray) and value <= 0):
-        raise ValueError(f"dt must be one positive number, or None if continuous, not {dt}.")
-    return float(value) if isinstance(value, np.ndarray) else value
 
 
 def _read_gains(B: Any, D: Any, n: int, p: int, states: str, outputs: str) -> tuple[Any, Any]:
@@ -244,13 +237,6 @@ def _read_gains(B: Any, D: Any, n: int, p: int, states: str, outputs: str) -> tu
     shape = p, B.shape[-1]
     why = f"{outputs} and B has {counted(shape[1], 'input')}"
     return B, np.zeros(shape) if D is None else read_matrix(D, "D", shape, why)
-
-
-def _frozen(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        value = value.copy()
-        value.flags.writeable = False
-    return value
 
 
 def _sampled(model: StateSpace, dt: Any) -> tuple[Any, Any, Any, Any]:

@@ -10,15 +10,17 @@ import numpy as np
 from jax import Array
 
 from jaxid.base import xla
+from jaxid.base.arrays import as_finite
+from jaxid.base.options import counted
 from jaxid.base.parameters import flatten_parameters, layout_of
 from jaxid.base.reading import advice
 from jaxid.base.tree import flatten
 from jaxid.filters.kalman import Sample, lasting
-from jaxid.filters.nonlinear import Function, Problem
+from jaxid.filters.nonlinear_system import Function, Problem
 from jaxid.models.discrete import Discrete
 from jaxid.models.dynamic import as_state, ravel
 from jaxid.models.experiment import Experiment, with_constants
-from jaxid.models.matrices import counted, finite, read_covariance
+from jaxid.models.matrices import read_covariance
 from jaxid.models.ode import ODE
 from jaxid.models.state_space import read_start
 from jaxid.models.timeline import Timeline, timeline
@@ -70,7 +72,7 @@ class Augmented:
         P0, starts = read_start(options.P0, True, self.states, why)
         if "stationary" in starts or ("diffuse" in starts and options.tuning):
             raise ValueError(f"This filter needs a covariance for P0, not {options.P0!r}.")
-        tracked = finite(list(self.tracked.values()), "estimate").reshape(-1, 2)
+        tracked = as_finite(list(self.tracked.values()), "estimate").reshape(-1, 2)
         quiet = not xla.is_traced(Q, tracked) and not Q.any() and not tracked[:, 1].any()
         vector, cov = (
             jax.ShapeDtypeStruct(shape, jnp.result_type(float)) for shape in ((size,), (size, size))
@@ -222,14 +224,16 @@ def _joined(arrays: list[Any]) -> Array:
 
 
 def _pair(value: Any, name: str) -> Any:
-    pair = finite(value if isinstance(value, tuple | list) else (value, 0.0), f"estimate[{name!r}]")
+    pair = as_finite(
+        value if isinstance(value, tuple | list) else (value, 0.0), f"estimate[{name!r}]"
+    )
     if pair.shape != (2,) or (isinstance(pair, np.ndarray) and pair.min() < 0):
         raise ValueError(f"estimate[{name!r}] must be a variance, or a pair of it and a drift.")
     return pair
 
 
 def _tuning(values: tuple[float, float, float], size: int) -> Any:
-    alpha, beta, kappa = tuning = finite(values, "(alpha, beta, kappa)")
+    alpha, beta, kappa = tuning = as_finite(values, "(alpha, beta, kappa)")
     valid = (alpha > 0) & (size + kappa > 0) & (beta + alpha**2 * kappa / size >= 0)
     if not xla.is_traced(valid) and not valid:
         raise ValueError(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxid.uncertainty import intervals
+from jaxid.base.options import read_level
 
 _LAGS = 25
 
@@ -74,7 +74,6 @@ def check_consistency(normalized: Any, axes: int, level: float) -> Consistency:
 
     if axes != 2:
         raise ValueError("The consistency check takes the whole record of one series.")
-    intervals.quantile(level, 1, True)  # checks the level
     normalized = np.asarray(normalized, float).reshape(len(normalized), -1)
     seen = ~np.isnan(normalized)
     values, counts = np.where(seen, normalized, 0), seen.sum(0)
@@ -94,5 +93,5 @@ def check_consistency(normalized: Any, axes: int, level: float) -> Consistency:
         tuple(map(Test, statistic, chdtrc(np.maximum((pairs > 0).sum(0), 1), statistic))),
         correlations,
         normalized,
-        level,
+        read_level(level),
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxid.base import xla
 from jaxid.base.linalg import SMALL, entry
-from jaxid.filters import linear, records, smoother
+from jaxid.filters import linear_system, scans, smoother
 from jaxid.filters.kalman import Sample, State, Update
 from jaxid.models.matrices import evaluate
 from jaxid.models.state_space import StateSpace
@@ -76,7 +76,7 @@ class KalmanFilter:
         sample |= {"t": np.zeros(())} if model.dt is None else {}
         varying = {name: getattr(model, name) for name in model.varying}
         first = sample | {name: matrix[0] for name, matrix in varying.items()}
-        system, state = evaluate(linear.set_up, _SET_UP, model, first)
+        system, state = evaluate(linear_system.set_up, _SET_UP, model, first)
         if "R" in system.fixed and not xla.is_traced(
             system
         ):  # the checks for 0 cost a tenth of a step
@@ -94,22 +94,22 @@ class KalmanFilter:
         return self._stepper(state, {"y": y, "u": u, "t": t})
 
 
-def forward(model: StateSpace, record: Record, report: records.Report, settling: bool) -> Any:
+def forward(model: StateSpace, record: Record, report: scans.Report, settling: bool) -> Any:
     """Filter one series: its system, its log-likelihood, and a table of the reports."""
     system, state, samples = _set_up(model, record)
     constant = not model.varying and "t" not in samples
-    run = records.run_settling if settling and constant else records.run
+    run = scans.run_settling if settling and constant else scans.run
     state, table = run(system, state, samples, report)
     return system, state.loglik, table
 
 
-def _set_up(model: StateSpace, record: Record) -> tuple[linear.Linear, State, Sample]:
+def _set_up(model: StateSpace, record: Record) -> tuple[linear_system.Linear, State, Sample]:
     samples = record.with_matrices(model)
     first = {name: array[0] for name, array in samples.items()}
-    return *linear.set_up(model, first, record.interval, record.u0), samples
+    return *linear_system.set_up(model, first, record.interval, record.u0), samples
 
 
-def _advance(system: tuple[linear.Linear, Sample], state: State, sample: Sample) -> Any:
+def _advance(system: tuple[linear_system.Linear, Sample], state: State, sample: Sample) -> Any:
     fixed, varying = system
     for name, matrix in varying.items():
         sample = sample | {
@@ -118,7 +118,7 @@ def _advance(system: tuple[linear.Linear, Sample], state: State, sample: Sample)
     return kalman_advance(fixed, state, sample)
 
 
-_SET_UP = jax.jit(linear.set_up)
+_SET_UP = jax.jit(linear_system.set_up)
 
 
 def _loglik(model: StateSpace, record: Record, settling: bool) -> Any:
@@ -137,7 +137,7 @@ def _smooth(model: StateSpace, record: Record, settling: bool) -> Any:
 
     system, loglik, table = forward(model, record, report, settling)
     smoothed = smoother.run(system, record.with_matrices(model), table)
-    return loglik, records.Table.of_columns(table.columns()[1]), smoothed
+    return loglik, scans.Table.of_columns(table.columns()[1]), smoothed
 
 
 def _results(job: Callable[..., Any], model: StateSpace, y: Any, u: Any, t: Any) -> Filtered:

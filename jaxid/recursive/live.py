@@ -16,10 +16,10 @@ import numpy as np
 from jax import Array
 
 from jaxid.base import xla
+from jaxid.base.arrays import as_finite, as_real
 from jaxid.base.packing import Packing
 from jaxid.filters import kalman
 from jaxid.filters.kalman import Sample
-from jaxid.models import matrices
 from jaxid.recursive.reading import check_not_infinite
 from jaxid.recursive.results import Filtered
 
@@ -81,7 +81,7 @@ class Stepper:
 
     def parts(self, state: Any) -> Any:
         """A state as the recursion holds it."""
-        return self._plan.states.views(matrices.numbers(state, "state"))
+        return self._plan.states.views(as_real(state, "state"))
 
 
 def kalman_advance(system: kalman.System, state: kalman.State, sample: Sample) -> tuple[Any, Any]:
@@ -163,7 +163,7 @@ def _read(value: Any, name: str, shape: tuple[int, ...]) -> Any:
         if 0 not in shape:
             raise ValueError(f"This filter needs {name} at each step.")
         return _NOTHING
-    array = matrices.numbers(value, name)
+    array = as_real(value, name)
     if [n for n in array.shape if n != 1] != [n for n in shape if n != 1]:
         raise ValueError(f"{name} has shape {array.shape}, but one sample of it has {shape}.")
     return array
@@ -171,7 +171,7 @@ def _read(value: Any, name: str, shape: tuple[int, ...]) -> Any:
 
 def _check(sample: Iterable[Any], after: Any) -> None:
     for (name, _), value in sample:
-        (matrices.finite if name in ("u", "t") else check_not_infinite)(value, name)
+        (as_finite if name in ("u", "t") else check_not_infinite)(value, name)
     if np.isnan(after).any():
         raise ValueError(
             "The step gave NaN: t went backward, a matrix that varies has no more entries, "

@@ -1,6 +1,5 @@
 """The extended and unscented Kalman filters, on the models of `ode` and `discrete`."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxid.base import xla
-from jaxid.filters import nonlinear, records
-from jaxid.filters.nonlinear import Function, Problem
-from jaxid.models import matrices
+from jaxid.base.arrays import as_finite, as_real
+from jaxid.filters import nonlinear_system, scans
+from jaxid.filters.nonlinear_system import Function, Problem
 from jaxid.models.experiment import Experiment
 from jaxid.models.matrices import evaluate
 from jaxid.models.ode import ODE
@@ -19,7 +18,7 @@ from jaxid.recursive.augmented import Augmented, Options
 from jaxid.recursive.live import Stepper, kalman_advance
 from jaxid.recursive.reading import read_outputs
 from jaxid.recursive.results import Filtered
-from jaxid.solvers.status import FitWarning
+from jaxid.solvers.status import warn
 
 Estimate = Mapping[str, Any] | None
 
@@ -105,19 +104,21 @@ class ExtendedFilter:
         """The next state, and one row of the results. A model from `ode` needs the time `t`."""
         stepper = self._stepper
         if jax.dtypes.canonicalize_dtype(float) == np.float32 and xla.is_traced(state, y, u, t):
-            parts = nonlinear.set_up(*jax.tree.map(jnp.asarray, (self._read()[0], self._sample)))
+            parts = nonlinear_system.set_up(
+                *jax.tree.map(jnp.asarray, (self._read()[0], self._sample))
+            )
             stepper = Stepper(kalman_advance, *parts, self._sample)
         state, found = stepper(state, {"y": y, "u": u, "t": t})
         return state, _named(found, self._names)
 
     def _open(self, options: Options, u: Any) -> None:
         model = options.checked().model
-        self._options, self._sample = options, {} if u is None else {"u": matrices.finite(u, "u")}
+        self._options, self._sample = options, {} if u is None else {"u": as_finite(u, "u")}
         if isinstance(model, ODE):
-            self._sample["t"] = matrices.finite(0.0 if model.t0 is None else model.t0, "t0")
+            self._sample["t"] = as_finite(0.0 if model.t0 is None else model.t0, "t0")
         problem, self._names = _precisely(self._read, options, u)
         self._sample["y"] = np.full(len(problem.R), np.nan)
-        system, state = evaluate(nonlinear.set_up, _SET_UP, problem, self._sample)
+        system, state = evaluate(nonlinear_system.set_up, _SET_UP, problem, self._sample)
         self._stepper = Stepper(kalman_advance, system, state, self._sample)
         self._start = self._stepper.start
         if isinstance(model, ODE) and model.t0 is not None:
@@ -149,7 +150,7 @@ class UnscentedFilter(ExtendedFilter):
 
 
 def _filter(options: Options, x: Any, y: Any) -> Filtered:
-    x, y = options.checked().model.prepare(x, ()), matrices.numbers(y, "y")
+    x, y = options.checked().model.prepare(x, ()), as_real(y, "y")
     if y.ndim not in (1, 2) or len(y) != len(x.t):
         raise ValueError(f"y has shape {y.shape}, but it needs a row for each of {len(x.t)} times.")
 
@@ -164,19 +165,20 @@ def _filter(options: Options, x: Any, y: Any) -> Filtered:
     loglik, table = evaluate(_run, _RUN, problem, record)
     result = _named(table.columns()._replace(loglik=loglik[()], t=x.t), names)
     if isinstance(result.mean, np.ndarray) and (lost := np.isnan(result.mean).any(axis=1)).any():
-        text = f"The filter failed at sample {lost.argmax()}: the model is not finite there."
-        warnings.warn(text, FitWarning, stacklevel=3)
+        warn(f"The filter failed at sample {lost.argmax()}: the model is not finite there.")
     return result.like_vector() if y.ndim == 1 else result
 
 
-def _run(problem: Problem, record: Function) -> tuple[Any, records.Table]:
+def _run(problem: Problem, record: Function) -> tuple[Any, scans.Table]:
     samples, rows = record()
-    system, state = nonlinear.set_up(problem, {name: array[0] for name, array in samples.items()})
-    state, table = records.run(system, state, samples, Filtered.of)
-    return state.loglik, table if rows is None else records.Table(table.rows[rows], table.packing)
+    system, state = nonlinear_system.set_up(
+        problem, {name: array[0] for name, array in samples.items()}
+    )
+    state, table = scans.run(system, state, samples, Filtered.of)
+    return state.loglik, table if rows is None else scans.Table(table.rows[rows], table.packing)
 
 
-_RUN, _SET_UP = xla.compiled(_run), jax.jit(nonlinear.set_up)
+_RUN, _SET_UP = xla.compiled(_run), jax.jit(nonlinear_system.set_up)
 
 
 def _precisely(read: Any, *given: Any) -> Any:

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxid.base import xla
-from jaxid.filters import records, riccati
+from jaxid.base.options import counted
+from jaxid.filters import riccati, scans
 from jaxid.filters.dense import times
 from jaxid.filters.kalman import Sample, measured
 from jaxid.filters.riccati import SteadyState
-from jaxid.models.matrices import counted, evaluate, read_matrix
+from jaxid.models.matrices import evaluate, read_matrix
 from jaxid.models.state_space import StateSpace
 from jaxid.recursive.live import Stepper
 from jaxid.recursive.reading import read_model, read_record
@@ -86,8 +87,8 @@ def _step(system: dict[str, Any], mean: Any, sample: Sample) -> tuple[Any, Obser
     return after, Observed(mean, jnp.where(seen, error, np.nan))
 
 
-def _run(system: dict[str, Any], start: Any, record: Sample) -> records.Table:
-    return records.scan(lambda mean, sample: _step(system, mean, sample), start, record)[1]
+def _run(system: dict[str, Any], start: Any, record: Sample) -> scans.Table:
+    return scans.scan(lambda mean, sample: _step(system, mean, sample), start, record)[1]
 
 
 _RUN, _SOLVE = xla.compiled(_run), jax.jit(riccati.solve)

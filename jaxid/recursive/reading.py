@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from jaxid.base import xla
-from jaxid.base.arrays import first_index
+from jaxid.base.arrays import as_finite, as_real, first_index
+from jaxid.base.options import counted
 from jaxid.filters.kalman import Sample
-from jaxid.models import clock, matrices
+from jaxid.models import clock
 from jaxid.models.data import Data
-from jaxid.models.matrices import counted
 from jaxid.models.state_space import StateSpace
 
 
@@ -46,7 +46,7 @@ def read_model(model: Any) -> StateSpace:
             f"The model must be a StateSpace, not {type(model).__name__}. For a model from ode or "
             "discrete, use extended_filter or unscented_filter."
         )
-    return jax.tree.map(lambda a: a if type(a) is float else matrices.numbers(a, "model"), model)
+    return jax.tree.map(lambda a: a if type(a) is float else as_real(a, "model"), model)
 
 
 def read_record(model: StateSpace, y: Any, u: Any, t: Any) -> tuple[StateSpace, Record, Any]:
@@ -58,14 +58,14 @@ def read_record(model: StateSpace, y: Any, u: Any, t: Any) -> tuple[StateSpace, 
         if y.hold == "linear" and model.dt is None:
             model = model.replace(hold="linear")
         y, u, t, u0 = y.y, y.u, y.t, y.u0
-    y = matrices.numbers(y, "y")
+    y = as_real(y, "y")
     vector, y = y.ndim == 1, read_outputs(y, model.outputs, "C has")
     count = y.shape[-2]
     if wrong := {name: length for name, length in model.varying.items() if length != count}:
         name, length = wrong.popitem()
         raise ValueError(f"{name} varies over {length} samples, but y has {count}.")
     samples, interval = {"y": y, "u": read_inputs(u, model.inputs, y.shape[:-1])}, None
-    t = None if t is None else read_times(t, count)
+    t = None if t is None else clock.read_times(t, count)
     if model.dt is not None:
         _check_interval(t, model.dt)
     elif t is None:
@@ -77,7 +77,7 @@ def read_record(model: StateSpace, y: Any, u: Any, t: Any) -> tuple[StateSpace, 
 
 def read_outputs(y: Any, outputs: int, whose: str) -> Any:
     """Samples by outputs, or series by samples by outputs."""
-    given = y = matrices.numbers(y, "y")
+    given = y = as_real(y, "y")
     y = y[:, None] if y.ndim == 1 and outputs == 1 else y
     if y.ndim not in (2, 3) or y.shape[-1] != outputs or not y.size:
         raise ValueError(
@@ -94,7 +94,7 @@ def read_inputs(u: Any, inputs: int, lead: tuple[int, ...]) -> Any:
         if inputs:
             raise ValueError(f"B has {counted(inputs, 'input')}, so u is required.")
         return np.zeros((lead[-1], 0))
-    given = u = matrices.finite(u, "u")
+    given = u = as_finite(u, "u")
     u = u[:, None] if u.ndim == 1 else u
     if u.shape not in ((*lead, inputs), (lead[-1], inputs)):
         raise ValueError(
@@ -102,15 +102,6 @@ def read_inputs(u: Any, inputs: int, lead: tuple[int, ...]) -> Any:
             f"{counted(inputs, 'input')}, so it must have shape ({lead[-1]}, {inputs})."
         )
     return u
-
-
-def read_times(t: Any, count: int) -> Any:
-    """Rising times, which may be traced."""
-    if not xla.is_traced(t):
-        return clock.read_times(t, count)
-    if (t := matrices.numbers(t, "t")).shape != (count,):
-        raise ValueError(f"t has shape {t.shape}, but y has {count} samples.")
-    return t
 
 
 def check_not_infinite(values: Any, name: str) -> None:

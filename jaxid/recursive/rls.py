@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxid.base import xla
-from jaxid.base.arrays import first_index
-from jaxid.filters import records, regression
+from jaxid.base.arrays import as_finite, as_real, first_index
+from jaxid.base.options import counted, read_count
+from jaxid.filters import least_squares, scans
 from jaxid.filters.kalman import Sample
-from jaxid.filters.regression import Found, Settings
-from jaxid.models import matrices
-from jaxid.models.matrices import counted, evaluate, read_covariance, read_vector
+from jaxid.filters.least_squares import Found, Settings
+from jaxid.models.matrices import evaluate, read_covariance, read_vector
 from jaxid.models.state_space import read_start
 from jaxid.recursive.consistency import Consistency, check_consistency
 from jaxid.recursive.live import Stepper
@@ -99,7 +99,7 @@ def rls(
     >>> jaxid.rls([[1, 0], [1, 1], [1, 2]], [1, 3, 8]).params.round(6).tolist()
     [[1.0, 0.0], [1.0, 2.0], [0.5, 3.5]]
     """
-    X, y = matrices.numbers(X, "X"), matrices.numbers(y, "y")
+    X, y = as_real(X, "X"), as_real(y, "y")
     shape = y.shape
     X = X[:, None] if X.ndim == 1 else X
     y = y[:, 0] if X.ndim == 2 and y.shape == (len(X), 1) else y
@@ -149,16 +149,18 @@ class RLS:
         jump: float | None = None,
         inflation: float = np.inf,
     ) -> None:
-        if not all(isinstance(n, int | np.integer) and n > 0 for n in (count, outputs)):
-            raise ValueError("RLS takes the number of parameters, and of outputs if not 1.")
+        count, outputs = read_count(count, "count"), read_count(outputs, "outputs")
         noise = _read_noise(None, sigma, noise_cov, (1, outputs), outputs, 1)
         self._noise = {name: value[0] for name, value in noise.items()}
         self._ones, self._shape = np.ones(outputs), (outputs,) * (outputs > 1)
         settings = _read_settings(count, outputs, bool(noise), forgetting, drift, jump, inflation)
-        state = evaluate(regression.init, _INIT, *_read_prior(p0, P0, count))
+        state = evaluate(least_squares.init, _INIT, *_read_prior(p0, P0, count))
         sample = {"X": np.zeros((outputs, count)), "y": self._ones}
         sample |= self._noise or {"weights": self._ones}
-        self._settings, self._stepper = settings, Stepper(regression.step, settings, state, sample)
+        self._settings, self._stepper = (
+            settings,
+            Stepper(least_squares.step, settings, state, sample),
+        )
 
     def init(self) -> Any:
         """The state before the first sample."""
@@ -177,22 +179,22 @@ class RLS:
     def cov(self, state: Any) -> Any:
         """The covariance of the parameters in a state."""
         parts = self._stepper.parts(state)
-        return evaluate(regression.covariance, _COVARIANCE, self._settings, parts)
+        return evaluate(least_squares.covariance, _COVARIANCE, self._settings, parts)
 
 
-def _run(report: Any, settings: Settings, prior: Any, record: Sample) -> records.Table:
-    def step(state: regression.State, sample: Sample) -> Any:
-        state, found = regression.step(settings, state, sample)
+def _run(report: Any, settings: Settings, prior: Any, record: Sample) -> scans.Table:
+    def step(state: least_squares.State, sample: Sample) -> Any:
+        state, found = least_squares.step(settings, state, sample)
         return state, report(settings, state, found)
 
-    return records.scan(step, regression.init(*prior), record)[1]
+    return scans.scan(step, least_squares.init(*prior), record)[1]
 
 
 _estimates = functools.partial(_run, lambda settings, state, found: found)
-_covariances = functools.partial(_run, lambda *now: regression.covariance(*now[:2]))
-_variances = functools.partial(_run, lambda *now: jnp.diagonal(regression.covariance(*now[:2])))
+_covariances = functools.partial(_run, lambda *now: least_squares.covariance(*now[:2]))
+_variances = functools.partial(_run, lambda *now: jnp.diagonal(least_squares.covariance(*now[:2])))
 _ESTIMATES, _COVARIANCES, _VARIANCES = map(xla.compiled, (_estimates, _covariances, _variances))
-_INIT, _COVARIANCE = jax.jit(regression.init), jax.jit(regression.covariance)
+_INIT, _COVARIANCE = jax.jit(least_squares.init), jax.jit(least_squares.covariance)
 
 
 def _shaped(found: Found, shape: tuple[int, ...]) -> Found:
@@ -203,7 +205,7 @@ def _shaped(found: Found, shape: tuple[int, ...]) -> Found:
 def _read_settings(
     count: int, outputs: int, absolute: bool, forgetting: Any, drift: Any, jump: Any, inflation: Any
 ) -> Settings:
-    forgetting, thresholds = matrices.finite(forgetting, "forgetting"), None
+    forgetting, thresholds = as_finite(forgetting, "forgetting"), None
     if forgetting.shape or not (xla.is_traced(forgetting) or 0 < forgetting <= 1):
         raise ValueError(f"forgetting must be one number above 0 and up to 1, not {forgetting}.")
     if drift is not None:
@@ -261,7 +263,7 @@ def _read_noise(
 
 
 def _read_weights(value: Any, name: str) -> Any:
-    values = matrices.numbers(value, name)
+    values = as_real(value, name)
     check_not_infinite(values, name)
     if (
         isinstance(values, np.ndarray)

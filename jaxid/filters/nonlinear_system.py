@@ -13,7 +13,7 @@ from jaxid.base.program import Constants, Program, trace
 from jaxid.filters import kalman
 from jaxid.filters.dense import congruent, times
 from jaxid.filters.kalman import Image, Sample, State, lasting
-from jaxid.filters.linear import linear_image, silenced
+from jaxid.filters.linear_system import linear_image, silenced
 from jaxid.filters.spread import Spread, condition, factor, finite, stack, transform
 
 

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxid.base import xla
 from jaxid.base.packing import Packing
 from jaxid.filters import kalman
-from jaxid.filters.dense import guided
+from jaxid.filters.guided import guided
 from jaxid.filters.kalman import Sample, State, System, Update
 
 Report = Callable[[Update, Sample], Any]
