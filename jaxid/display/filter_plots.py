@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from jaxid.base.options import read_choice, read_count
 from jaxid.display.plots import DATA, MODEL, new_figure
+from jaxid.display.tracks import check_one_series
 from jaxid.uncertainty.intervals import quantile
 
 _MOST_PANELS = 8
@@ -17,21 +19,14 @@ def plot_tracks(
     t: Any,
     mean: Any,
     stderr: Any,
-    labels: Sequence[str],
+    names: Sequence[str],
     chosen: Any,
     level: float,
     jumps: Any = (),
 ) -> Figure:
     """A panel for each chosen column of `mean`, with its band, and a line at each jump."""
-    if np.ndim(mean) != 2:
-        raise ValueError("A plot takes the whole record of one series.")
-    if chosen is None:
-        chosen = range(min(len(labels), _MOST_PANELS))
-    panels = list(
-        chosen.items()
-        if isinstance(chosen, Mapping)
-        else ((labels[i], i) for i in np.ravel(chosen))
-    )
+    check_one_series(mean, "plot")
+    panels = _panels(names, chosen)
     along = np.arange(len(mean)) if t is None else np.asarray(t)
     shown = np.argsort(along, kind="stable")[:: -(-len(along) // _MOST_POINTS)]
     figure, axes = new_figure(len(panels), 1, (8, 1 + 1.7 * len(panels)), sharex=True)
@@ -76,6 +71,21 @@ def plot_innovations(normalized: Any, correlations: Any, level: float, title: st
         column[-1].set_xlabel(names[1])
     figure.suptitle(title)
     return figure
+
+
+def _panels(names: Sequence[str], chosen: Any) -> list[tuple[Any, int]]:
+    """The label and the column of each panel."""
+
+    def column(key: Any) -> int:
+        if isinstance(key, str):
+            return names.index(read_choice(key, "A column to plot", names))
+        return read_count(key, "A column to plot", -len(names), len(names) - 1)
+
+    if chosen is None:
+        chosen = range(min(len(names), _MOST_PANELS))
+    if isinstance(chosen, Mapping):
+        return [(label, column(key)) for label, key in chosen.items()]
+    return [(names[i], i) for i in map(column, np.ravel(np.array(chosen, object)))]
 
 
 def _ignore_the_start(panel: Any, low: np.ndarray, high: np.ndarray) -> None:

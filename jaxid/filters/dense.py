@@ -9,6 +9,8 @@ from jax import Array, lax
 
 from jaxid.base.linalg import SMALL
 
+MOST_LOSS = 1e5  # the factor by which a subtraction may magnify rounding without a doubt
+
 _TINY = 512  # multiplications in a product, up to which any layout of its operands is fast
 _UNROLLED = 4  # passes of a loop; more are slow to compile
 
@@ -24,17 +26,21 @@ def times(a: Array, b: Array) -> Array:
     return product if a.size * b.shape[1] <= _TINY else lax.optimization_barrier(product)
 
 
+def transposed(matrix: Array) -> Array:
+    """`matrix.T` as the right operand of `times`: written out, so that the product vectorises."""
+    if len(matrix) > SMALL or matrix.size * len(matrix) <= _TINY:
+        return matrix.T
+    return lax.optimization_barrier(matrix.T.ravel()).reshape(matrix.T.shape)
+
+
 def weighted_gram(rows: Array, weights: Array) -> Array:
     """`rows @ diag(weights) @ rows.T`."""
-    columns = rows.T
-    if len(rows) <= SMALL and rows.size * len(rows) > _TINY:  # written out, so that it vectorises
-        columns = lax.optimization_barrier(columns.ravel()).reshape(columns.shape)
-    return times(rows * weights, columns)
+    return times(rows * weights, transposed(rows))
 
 
 def congruent(a: Array, cov: Array) -> Array:
     """The covariance of `a @ x`, from that of `x`."""
-    return times(times(a, cov), a.T)
+    return times(times(a, cov), transposed(a))
 
 
 def symmetric(matrix: Array) -> Array:

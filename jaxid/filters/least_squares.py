@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxid.base.linalg import diagonal, entry
+from jaxid.base.linalg import SMALL, diagonal, entry
 from jaxid.filters import diffuse
-from jaxid.filters.dense import each, ratio, rounding, times
+from jaxid.filters.dense import congruent, each, ratio, rounding, times, weighted_gram
+from jaxid.filters.guided import guided
 from jaxid.filters.kalman import Sample
 from jaxid.filters.spread import condition, correct, factor
 from jaxid.filters.triangles import orthogonalise
@@ -43,6 +44,7 @@ class State(NamedTuple):
     params: Array
     rss: Array
     dof: Array
+    pending: Array  # 0, with the derivative of the information that the factors cannot hold yet
 
 
 class Found(NamedTuple):
@@ -59,7 +61,8 @@ def init(p0: Array, P0: Array | None, known: Array | None) -> State:
     """No information, or that of a prior on the `known` parameters."""
     count, zeros = len(p0), jnp.zeros_like(p0)
     upper = jnp.pad(p0[:, None], ((0, 0), (count, 0)))
-    state = State(upper, zeros, zeros, jnp.pad(zeros, (0, 1)), p0, zeros[0], zeros[0])
+    sizes = jnp.pad(zeros, (0, 1))
+    state = State(upper, zeros, zeros, sizes, p0, zeros[0], zeros[0], jnp.diag(sizes))
     if P0 is None or known is None:
         return state
     rows = jnp.eye(count, count + 1, dtype=p0.dtype) + upper
@@ -76,15 +79,17 @@ def step(settings: Settings, state: State, sample: Sample) -> tuple[State, Found
     innovations = jnp.where(seen, rows[:, -1] - times(rows[:, :-1], state.params), np.nan)
     if "noise_cov" in sample:
         rows, weights = _decorrelate(rows, sample["noise_cov"], seen)
-    before = _aged(settings, state, jnp.any(weights != 0))
+    before = _aged(settings, state, rows, weights)
     state, (errors, shares) = _absorb_all(before, rows, weights)
     jumped = jnp.array(False)
     if settings.thresholds is not None:
         jumped = _has_jumped(settings, before, errors, shares)
-        kept = {name: getattr(before, name) * settings.retained for name in ("pivots", "peaks")}
+        names = "pivots", "peaks", "pending"
+        kept = {name: getattr(before, name) * settings.retained for name in names}
         state = lax.cond(
             jumped, lambda: _absorb_all(before._replace(**kept), rows, weights)[0], lambda: state
         )
+    state = _caught_up(state, jumped | jnp.any(before.pivots == 0))
     state = state._replace(params=_solve(state.upper, state.upper[:, -1]))
     level = _level(settings, before)
     tested = (shares > 0) & (level > 0)
@@ -102,13 +107,16 @@ def step(settings: Settings, state: State, sample: Sample) -> tuple[State, Found
 
 def covariance(settings: Settings, state: State) -> Array:
     """The covariance of the parameters, infinite where nothing is known."""
-    eye = jnp.eye(len(state.params), dtype=state.params.dtype)
-    inverse = jax.vmap(lambda unit: _solve(state.upper, unit), 0, 1)(eye)
-    level = _level(settings, state)
-    cov = times(inverse * ratio(level, state.pivots), inverse.T)
-    terms = jax.vmap(lambda unit: _solve(-jnp.abs(state.upper), unit), 0, 1)(eye)
-    blind = jnp.where(state.pivots == 0, diffuse.cleaned(inverse, terms), 0)
-    return diffuse.marked(cov, jnp.where(level < 0, eye, diffuse.product(blind, blind.T)))
+    inverse, level = _inverse(state.upper[:, :-1]), _level(settings, state)
+    cov = weighted_gram(inverse, ratio(level, state.pivots))
+
+    def with_infinities() -> Array:
+        terms = _inverse(-jnp.abs(state.upper[:, :-1]))
+        blind = jnp.where(state.pivots == 0, diffuse.cleaned(inverse, terms), 0)
+        eye = jnp.eye(len(cov), dtype=cov.dtype)
+        return diffuse.marked(cov, jnp.where(level < 0, eye, diffuse.product(blind, blind.T)))
+
+    return lax.cond(jnp.all(state.pivots > 0) & (level >= 0), lambda: cov, with_infinities)
 
 
 def _level(settings: Settings, state: State) -> Array:
@@ -118,22 +126,25 @@ def _level(settings: Settings, state: State) -> Array:
     return jnp.where(state.dof > 0, ratio(state.rss, state.dof), -1)
 
 
-def _aged(settings: Settings, state: State, measured: Array) -> State:
-    """The state one sample later, before that sample is taken in."""
+def _aged(settings: Settings, state: State, rows: Array, weights: Array) -> State:
+    """The state one sample later, before the `rows` of that sample are taken in."""
     if settings.drift is not None:
         state = _drifted(state, settings.drift)
     if settings.forgetting is None:
         return state
-    # Against wind-up: no pivot falls under 1e-10 of its peak, however long nothing excites it.
-    peaks = jnp.maximum(state.peaks, state.pivots)
-    least = peaks * jnp.finfo(peaks.dtype).eps ** 0.64
-    fading = jnp.where(measured & (state.dof > 0), settings.forgetting, 1)
+    # Against wind-up, no pivot falls under 1e-10 of its peak, however long nothing excites it. A
+    # column that has merely become smaller lowers that floor, unless it is as good as zero.
+    peaks, share = jnp.maximum(state.peaks, state.pivots), jnp.finfo(rows.dtype).eps ** 0.64
+    least = share * jnp.minimum(peaks, state.sizes[:-1])
+    idle = times(rows.T**2, weights) < share**2 * jnp.pad(peaks, (0, 1))
+    fading = jnp.where(jnp.any(weights != 0) & (state.dof > 0), settings.forgetting, 1)
     return state._replace(
         pivots=jnp.maximum(settings.forgetting * state.pivots, least),
         peaks=peaks,
-        sizes=settings.forgetting * state.sizes,
+        sizes=jnp.where(idle, 1, settings.forgetting) * state.sizes,
         rss=fading * state.rss,
         dof=fading * state.dof,
+        pending=settings.forgetting * state.pending,
     )
 
 
@@ -148,7 +159,11 @@ def _drifted(state: State, drift: Array) -> State:
     lower, pivots = orthogonalise(rows, weights, rounding(drift) ** 2 * times(rows**2, weights))
     unit = lower[count:, count:].T
     upper = jnp.concatenate([unit - eye, times(unit, state.params)[:, None]], axis=1)
-    return state._replace(upper=upper, pivots=pivots[count:])
+    whole = _square(upper)
+    information = weighted_gram(whole.T, jnp.pad(pivots[count:], (0, 1)))
+    loosened = jnp.eye(count + 1, dtype=drift.dtype) - information * jnp.pad(drift, (0, 1))
+    pending = _of_no_size(congruent(loosened, state.pending))
+    return state._replace(upper=upper, pivots=pivots[count:], pending=pending)
 
 
 def _has_jumped(settings: Settings, state: State, errors: Array, shares: Array) -> Array:
@@ -180,13 +195,15 @@ def _absorb(state: State, row: Array, weight: Array) -> tuple[State, tuple[Array
     # A column that only rounding sets apart from the earlier ones gives no information.
     least = jnp.where(old == 0, rounding(row) ** 2 * sizes[:-1], -1)
 
+    def counted(value: Array, least: Array) -> Array:
+        return jnp.where(weight * value**2 <= least, 0, value)
+
     def reduce(row: Array, k: Any) -> tuple[Array, Array]:
-        value = entry(row, k)
-        value = jnp.where(weight * value**2 <= entry(least, k), 0, value)
-        return row - value * entry(state.upper, k), jnp.where(np.arange(count + 1) == k, value, row)
+        return row - counted(entry(row, k), entry(least, k)) * entry(state.upper, k), row
 
     row, stages = each(reduce, row, count, _UNROLLED)
-    values, earlier = diagonal(stages[:, :-1]), np.tri(count + 1, count, -1, dtype=bool)
+    leading, earlier = diagonal(stages[:, :-1]), np.tri(count + 1, count, -1, dtype=bool)
+    values = counted(leading, least)
     spent = jnp.sum(jnp.where(earlier, ratio(values**2, old), 0), axis=1)
     used_up = jnp.any(earlier & (old == 0) & (values != 0), axis=1)
     weights = jnp.where(used_up, 0, weight / (1 + weight * spent))
@@ -196,15 +213,54 @@ def _absorb(state: State, row: Array, weight: Array) -> tuple[State, tuple[Array
     kept, taken = lax.optimization_barrier((kept, taken))
     upper = jnp.where(earlier.T, kept[:, None] * state.upper + taken[:, None] * stages, 0)
     rss, dof = state.rss + weight * row[-1] ** 2, state.dof + (weight > 0).astype(weight.dtype)
-    state = state._replace(upper=upper, pivots=pivots, sizes=sizes, rss=rss, dof=dof)
+    # An entry of 0 that meets no information is passed over, but it may have a derivative.
+    passed = jnp.where(earlier.T, (weights[:-1] * (leading - values))[:, None] * stages, 0)
+    passed = jnp.pad(passed, ((0, 1), (0, 0)))
+    pending = _of_no_size(state.pending + passed + passed.T)
+    state = State(upper, pivots, state.peaks, sizes, state.params, rss, dof, pending)
     return state, (row[-1], weight)
 
 
-def _solve(upper: Array, target: Array) -> Array:
+def _caught_up(state: State, lacked_rank: Array) -> State:
+    """Hand the `pending` derivative to the factors, if they have just reached full rank."""
+    full = jnp.all(state.pivots > 0)
+    factors = state.upper, state.pivots, state.rss
+
+    def changed() -> tuple[Array, Array, Array]:
+        whole = _square(state.upper)
+        change = congruent(_inverse(whole).T, state.pending)
+        slopes = ratio(jnp.triu(change, 1)[:-1], state.pivots[:, None])
+        changes = times(slopes, whole), diagonal(change)[:-1], change[-1, -1]
+        return jax.tree.map(jnp.add, factors, changes)
+
+    formulas = lax.cond(full & lacked_rank, changed, lambda: factors)
+    upper, pivots, rss = map(guided, factors, formulas)
+    pending = _of_no_size(jnp.where(full, 0, state.pending))
+    return state._replace(upper=upper, pivots=pivots, rss=rss, pending=pending)
+
+
+def _of_no_size(formula: Array) -> Array:
+    return guided(jnp.zeros_like(formula), formula)
+
+
+def _square(upper: Array) -> Array:
+    """The whole unit triangle, with a row for y."""
+    return jnp.pad(upper, ((0, 1), (0, 0))) + jnp.eye(len(upper) + 1, dtype=upper.dtype)
+
+
+def _inverse(upper: Array) -> Array:
+    """The inverse of the unit triangle that has these entries above its diagonal."""
+    eye = jnp.eye(len(upper), dtype=upper.dtype)
+    if len(upper) > SMALL:
+        return jax.scipy.linalg.solve_triangular(upper, eye, unit_diagonal=True)
+    return jax.vmap(lambda unit: _solve(jnp.triu(upper, 1), unit, unrolled=0), 0, 1)(eye)
+
+
+def _solve(upper: Array, target: Array, unrolled: int = _UNROLLED) -> Array:
     """Back substitution."""
     count = len(target)
 
     def substitute(rest: Array, k: Any) -> tuple[Array, None]:
         return rest - entry(upper.T, count - 1 - k) * entry(rest, count - 1 - k), None
 
-    return each(substitute, target, count, _UNROLLED)[0]
+    return each(substitute, target, count, unrolled)[0]

@@ -32,7 +32,7 @@ class Linear:
 
     def transition(self, last: Sample, sample: Sample) -> tuple[Array, Array, Spread]:
         """From the `last` sample to this one: the state's matrix, the input's effect, the noise."""
-        A, B, noise = self._matrix("A", last), self._matrix("B", last), self._noise("Q", last)
+        A, B, noise = self.matrix("A", last), self.matrix("B", last), self.noise("Q", last)
         ramp: Any = self.fixed.get("ramp")
         if "t" in sample:
             interval = jnp.where(sample["t"] < last["t"], np.nan, sample["t"] - last["t"])
@@ -51,22 +51,25 @@ class Linear:
         return linear_image(mean, A, state.spread, silenced(noise, first), transform)
 
     def observe(self, mean: Array, spread: Spread, state: State, sample: Sample) -> Image:
-        C, D = self._matrix("C", sample), self._matrix("D", sample)
+        C, D = self.matrix("C", sample), self.matrix("D", sample)
         joint = jnp.concatenate([times(C, mean) + times(D, sample["u"]), mean])
-        return linear_image(joint, C, spread, self._noise("R", sample), stack)
+        return linear_image(joint, C, spread, self.noise("R", sample), stack)
 
     def is_exact(self, sample: Sample) -> Array | bool:
-        return not self.noisy and jnp.any(self._noise("R", sample).weights == 0)
+        return not self.noisy and jnp.any(self.noise("R", sample).weights == 0)
 
-    def output_matrix(self, sample: Sample) -> Array:
-        """C at this sample."""
-        return self._matrix("C", sample)
-
-    def _matrix(self, name: str, sample: Sample) -> Array:
+    def matrix(self, name: str, sample: Sample) -> Array:
+        """A, B, C or D at this sample."""
         return sample[name] if name in sample else self.fixed[name]
 
-    def _noise(self, name: str, sample: Sample) -> Spread:
+    def noise(self, name: str, sample: Sample) -> Spread:
+        """Q or R at this sample."""
         return factor(sample[name]) if name in sample else self.fixed[name]
+
+
+def is_constant(record: Sample) -> bool:
+    """Whether a system's matrices are the same at each sample of this record."""
+    return record.keys() <= {"y", "u"}
 
 
 def linear_image(mean: Array, matrix: Array, spread: Spread, noise: Spread, apply: Any) -> Image:

@@ -91,9 +91,8 @@ def run_settling(
     def advance(state: State, rows: Any, settled: Any = None) -> Any:
         sample = row_of(record, state.steps)
         after, update = kalman.step(system, state, sample, settled)
-        if rows is not None:
-            row = Table.of(report(update, sample)).rows
-            rows = lax.dynamic_update_index_in_dim(rows, row, state.steps.astype(jnp.uint32), 0)
+        row = Table.of(report(update, sample)).rows
+        rows = lax.dynamic_update_index_in_dim(rows, row, state.steps.astype(jnp.uint32), 0)
         return after, rows, update, kalman.measured(sample)
 
     def weigh_then_coast(carry: Any) -> Any:
@@ -118,10 +117,10 @@ def run_settling(
 
     first = row_of(record, state.steps)
     table = jax.eval_shape(lambda: Table.of(report(kalman.step(system, state, first)[1], first)))
-    rows = table and jnp.empty((length, *table.rows.shape), table.rows.dtype)
+    rows = jnp.empty((length, *table.rows.shape), table.rows.dtype)
     start = state, rows, jnp.zeros(kalman.measured(first).shape, state.mean.dtype)
     state, rows, _ = lax.while_loop(lambda c: c[0].steps < length, weigh_then_coast, start)
-    return state, table and Table(rows, table.packing)
+    return state, Table(rows, table.packing)
 
 
 def _opened(record: Sample) -> Sample:

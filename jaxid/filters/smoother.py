@@ -14,13 +14,19 @@ from jax import Array, lax
 
 from jaxid.base.linalg import diagonal, entry
 from jaxid.filters import diffuse, scans
-from jaxid.filters.dense import congruent, each, rounding, symmetric, times, weighted_gram
+from jaxid.filters.dense import (
+    MOST_LOSS,
+    congruent,
+    each,
+    rounding,
+    symmetric,
+    times,
+    weighted_gram,
+)
 from jaxid.filters.guided import guided
 from jaxid.filters.kalman import Sample, Update
 from jaxid.filters.linear_system import Linear, linear_image
 from jaxid.filters.spread import Spread, add, condition, correct, responses, stack
-
-_MOST_LOSS = 1e5  # the factor by which a subtraction may magnify rounding without a doubt
 
 
 class Stored(NamedTuple):
@@ -91,7 +97,7 @@ def run(system: Linear, record: Sample, forward: scans.Table) -> scans.Table:
 
 
 def _step(system: Linear, later: Later, sample: Sample, stored: Stored) -> Later:
-    (A, drive, noise), C = system.transition(sample, later.sample), system.output_matrix(sample)
+    (A, drive, noise), C = system.transition(sample, later.sample), system.matrix("C", sample)
     evidence, cov = _before_moving(A, later.evidence), stored.spread.cov
     peaks = jnp.maximum(later.peaks, lax.stop_gradient(diagonal(evidence.information)))
     terms = lax.stop_gradient(times(jnp.abs(cov), jnp.sqrt(peaks)) ** 2)
@@ -109,7 +115,7 @@ def _step(system: Linear, later: Later, sample: Sample, stored: Stored) -> Later
             series = _series_before_measuring(C, stored, evidence, *series)
         return _best(subtracted, _by_regression(stored, A, drive, noise, later)), series
 
-    sound = jnp.all(terms <= _MOST_LOSS * diagonal(quick.cov))
+    sound = jnp.all(terms <= MOST_LOSS * diagonal(quick.cov))
     sound &= jnp.all(stored.spread.diffuse == 0) & jnp.all(stored.series == 0)
     smoothed, series = lax.cond(sound, lambda: (quick, later.series), with_care)
     evidence = _before_measuring(C, stored.vectors, stored.scales**2, stored.surprises, evidence)

@@ -11,9 +11,8 @@ from jaxid.base.arrays import as_finite, as_real, frozen
 from jaxid.base.options import counted, read_choice
 from jaxid.filters import sampling
 from jaxid.filters.dense import times
-from jaxid.models import matrices
 from jaxid.models.clock import read_duration
-from jaxid.models.matrices import read_covariance, read_matrix, read_vector
+from jaxid.models.matrices import precise, read_covariance, read_matrix, read_vector
 
 _LEAVES = ("A", "B", "C", "D", "Q", "R", "m0", "_known", "dt")
 _STARTS = ("diffuse", "stationary")
@@ -159,7 +158,7 @@ class StateSpace:
             raise ValueError("This model is discrete already. Only one with dt=None is sampled.")
         if self.varying:
             raise ValueError(f"{', '.join(self.varying)} varies in time; pass t= to the filter.")
-        A, B, D, Q = matrices.evaluate(_sampled, _SAMPLED, self, read_duration(dt))
+        A, B, D, Q = _sampled(self, read_duration(dt))
         return self.replace(A=A, B=B, D=D, Q=Q, dt=dt, hold="zero")
 
     def __repr__(self) -> str:
@@ -239,11 +238,9 @@ def _read_gains(B: Any, D: Any, n: int, p: int, states: str, outputs: str) -> tu
     return B, np.zeros(shape) if D is None else read_matrix(D, "D", shape, why)
 
 
+@precise
 def _sampled(model: StateSpace, dt: Any) -> tuple[Any, Any, Any, Any]:
     A, held, ramp, Q = sampling.sample(model.A, model.B, model.Q, dt)
     if model.hold == "zero":
         return A, held, model.D, Q
     return A, held + times(A - jnp.eye(len(A)), ramp), model.D + times(model.C, ramp), Q
-
-
-_SAMPLED = jax.jit(_sampled)

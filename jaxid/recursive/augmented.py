@@ -24,6 +24,7 @@ from jaxid.models.matrices import read_covariance
 from jaxid.models.ode import ODE
 from jaxid.models.state_space import read_start
 from jaxid.models.timeline import Timeline, timeline
+from jaxid.recursive.results import Names
 
 
 class Options(NamedTuple):
@@ -44,6 +45,8 @@ class Options(NamedTuple):
                 f"The model must come from ode or discrete, not be a {type(self.model).__name__}. "
                 "For a StateSpace, use kalman_filter."
             )
+        if not isinstance(self.estimate, Mapping | None):
+            raise TypeError("estimate must give each parameter a variance, as in {'k': 0.1}.")
         return self
 
 
@@ -55,14 +58,14 @@ class Augmented:
         self._tree, self._leaves = flatten_parameters(options.p)
         self._sizes = np.cumsum([leaf.size for leaf in self._leaves])
         self.tracked: dict[int, Any] = {}  # by position in p: the variance and the drift
-        self.names: list[str] = []
+        estimated: tuple[str, ...] = ()
         if options.estimate:
             layout = layout_of(self._tree, [leaf.shape for leaf in self._leaves])
             for name, value in options.estimate.items():
                 self.tracked |= dict.fromkeys(layout.select(name, "estimate"), _pair(value, name))
-            self.names = [layout.all_names[i] for i in self.tracked]
-        self._like, self._order = self._read_state()
-        self.states = len(self._order)
+            estimated = tuple(layout.all_names[i] for i in self.tracked)
+        self._like, self._order, states = self._read_state()
+        self.states, self.names = len(states), Names(states, estimated)
 
     def problem(self, sample: Sample) -> Problem:
         """Read the functions for samples like this one, and check the noise against them."""
@@ -196,8 +199,8 @@ class Augmented:
         unravel = ravel(jax.tree.map(lambda like: jnp.zeros(like.shape), self._like))[1]
         return unravel(vector[np.argsort(self._order)]), self.parameters(vector[self.states :])
 
-    def _read_state(self) -> tuple[Any, np.ndarray]:
-        """The state's shapes, and where JAX, which sorts keys, puts each entry of the vector."""
+    def _read_state(self) -> tuple[Any, np.ndarray, tuple[str, ...]]:
+        """The state's shapes, where JAX, which sorts keys, puts each entry, and their names."""
         initial, written = self.model.initial, []
 
         def start() -> Any:
@@ -211,7 +214,13 @@ class Augmented:
         paths, leaves = _arrays(like)
         stops = np.cumsum([leaf.size for leaf in leaves])
         places = dict(zip(paths, np.split(np.arange(stops[-1]), stops[:-1]), strict=True))
-        return like, np.concatenate([places[path] for path in written])
+        order = np.concatenate([places[path] for path in written])
+        names = [
+            f"{path}{list(index) or ''}" if path[:1] not in ("", "[") else None
+            for path, leaf in zip(paths, leaves, strict=True)
+            for index in np.ndindex(leaf.shape)
+        ]
+        return like, order, tuple(names[k] or f"state {i}" for i, k in enumerate(order))
 
 
 def _arrays(tree: Any) -> tuple[list[str], list[Any]]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxid.base.options import read_level
+from jaxid.display.report import Report, Shown
 
 _LAGS = 25
 
@@ -17,8 +18,8 @@ class Test(NamedTuple):
     p: float
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Consistency:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Consistency(Shown):
     """Three tests for each output. It is true if all pass, which a right model does at `level`.
 
     Attributes:
@@ -55,25 +56,27 @@ class Consistency:
     def __bool__(self) -> bool:
         return not self.faults
 
-    def __repr__(self) -> str:
+    def _report(self) -> Report:
         verdict = "contradict" if self.faults else "are consistent with"
-        lines = [f"The innovations {verdict} the model, at the {100 * self.level:g} % level."]
-        return "\n  ".join(lines + self.faults)
+        headline = f"The innovations {verdict} the model, at the {100 * self.level:g} % level."
+        table = [["output", "mean", "p", "mean square", "p", "Ljung-Box", "p"]] + [
+            [str(i), *(f"{number:.3g}" for test in tests for number in test)]
+            for i, tests in enumerate(zip(self.mean, self.variance, self.whiteness, strict=True))
+        ]
+        return Report(headline, table, [], self.faults)
 
     def plot(self) -> Any:
         """Draw the normalized innovations and their autocorrelation. Returns the figure."""
         from jaxid.display import filter_plots
 
-        title = repr(self).splitlines()[0]
+        title = self._report().headline
         return filter_plots.plot_innovations(self.normalized, self.correlations, self.level, title)
 
 
-def check_consistency(normalized: Any, axes: int, level: float) -> Consistency:
-    """Test the innovations of a result whose estimates have this many `axes`."""
+def check_consistency(normalized: Any, level: float) -> Consistency:
+    """Test the normalized innovations of one series."""
     from scipy.special import chdtr, chdtrc
 
-    if axes != 2:
-        raise ValueError("The consistency check takes the whole record of one series.")
     normalized = np.asarray(normalized, float).reshape(len(normalized), -1)
     seen = ~np.isnan(normalized)
     values, counts = np.where(seen, normalized, 0), seen.sum(0)

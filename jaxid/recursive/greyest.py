@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 
 from jaxid.base import xla
-from jaxid.base.parameters import layout_of
 from jaxid.base.reading import Reading, first_reading
 from jaxid.estimation.fitting import fit
 from jaxid.estimation.result import Fit
@@ -45,18 +44,18 @@ def greyest(build: Callable[[Any], StateSpace], data: Any, p0: Any, **options: A
     4.0000
     """
     first = _concrete(build, p0)
-    if not isinstance(data[0] if isinstance(data, list | tuple) and data else data, Data):
-        data = Data(data, dt=first.dt)
+    data = _as_records(data, first)
     noiseless = not any(np.any(cov) for cov in (first.Q, first.R, first.start[0]))
     if noiseless and "diffuse" in first.start[1]:
         raise ValueError(
             "The model has no noise at p0. Give it Q or R, or give m0 to simulate from."
         )
     model = GreyBox(build, first, noiseless)
-    y = np.concatenate([record.y for record in read_records(data)])
+    y = np.concatenate([record.y for record in data])
     if not noiseless:
         options.setdefault("noise", "model")
-    if isinstance(bounds := options.get("bounds"), Mapping | None):
+    bounds = options.get("bounds")
+    if isinstance(bounds, Mapping | None):
         options["bounds"] = dict.fromkeys(_variances(build, p0), (0, None)) | dict(bounds or {})
     return fit(model, data, y, p0, **options)
 
@@ -82,8 +81,9 @@ class GreyBox:
         """The records as the filter takes them."""
         if isinstance(data, dict):
             return data
+        given = _as_records(data, self.example)
         models, records, times = zip(
-            *[read_record(self.example, record, None, None) for record in read_records(data)],
+            *[read_record(self.example, record, None, None) for record in given],
             strict=True,
         )
         if len({model.hold for model in models}) > 1:
@@ -108,6 +108,12 @@ class GreyBox:
         return ""
 
 
+def _as_records(data: Any, model: StateSpace) -> list[Data]:
+    """One or several `Data`, or a plain time series at the model's interval."""
+    given = isinstance(data[0] if isinstance(data, list | tuple) and data else data, Data)
+    return read_records(data if given else Data(data, dt=model.dt))
+
+
 @jax.jit
 def _predictions(model: StateSpace, record: Record) -> tuple[Array, Array]:
     def report(update: Update, sample: Sample) -> tuple[Array, Array]:
@@ -116,7 +122,7 @@ def _predictions(model: StateSpace, record: Record) -> tuple[Array, Array]:
         foreseen = (variance == 0) & (jnp.abs(update.surprises) <= rounding(y) * jnp.abs(y))
         return y - update.surprises, jnp.where(foreseen, np.inf, variance)
 
-    mean, variance = forward(model, record, report, settling=False)[2].columns()
+    mean, variance = forward(model, record, report, concrete=False)[2].columns()
     return (mean[:, 0], variance[:, 0]) if record.vector else (mean, variance)
 
 
@@ -138,8 +144,7 @@ def _variances(build: Callable[[Any], StateSpace], p0: Any) -> list[str]:
     """The parameters that take a variance of the model through 0 as they pass through 0."""
 
     def attempt(reading: Reading) -> list[str]:
-        tree, leaves = reading.parameters(p0)
-        layout = layout_of(tree, [leaf.shape for leaf in leaves])
+        layout, values = reading.flat(p0)
 
         def diagonals(values: Array) -> Array:
             model = build(layout.build(values))
@@ -150,7 +155,6 @@ def _variances(build: Callable[[Any], StateSpace], p0: Any) -> list[str]:
             at, under = (diagonals(jnp.where(own, value, values)) for value in (0, -1))
             return jnp.any((at == 0) & (under < 0))
 
-        values = np.concatenate(leaves, axis=None, dtype=float)
         found = evaluate(jax.vmap(crosses, (None, 0)), values, np.eye(len(values), dtype=bool))
         return [layout.names[i] for i in np.flatnonzero(found & (values >= 0))]
 

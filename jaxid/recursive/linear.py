@@ -11,13 +11,15 @@ import numpy as np
 
 from jaxid.base import xla
 from jaxid.base.linalg import SMALL, entry
-from jaxid.filters import linear_system, scans, smoother
+from jaxid.filters import likelihood, scans, smoother
 from jaxid.filters.kalman import Sample, State, Update
-from jaxid.models.matrices import evaluate
+from jaxid.filters.linear_system import Linear, is_constant, set_up
+from jaxid.models.matrices import precise
 from jaxid.models.state_space import StateSpace
 from jaxid.recursive.live import Stepper, kalman_advance
 from jaxid.recursive.reading import Record, read_model, read_record
-from jaxid.recursive.results import Filtered
+from jaxid.recursive.results import Filtered, finished
+from jaxid.solvers.status import warn
 
 
 def kalman_filter(model: StateSpace, y: Any, u: Any = None, *, t: Any = None) -> Filtered:
@@ -52,7 +54,10 @@ def kalman_smoother(model: StateSpace, y: Any, u: Any = None, *, t: Any = None) 
 def kalman_loglik(model: StateSpace, y: Any, u: Any = None, *, t: Any = None) -> Any:
     """The `loglik` of `kalman_filter`, in constant memory."""
     model, record, _ = read_record(model, y, u, t)
-    return _evaluate(_loglik, model, record)[0][()]
+    loglik = _evaluate(_loglik, model, record, independent=_is_diagonal(model.R))[()]
+    if not xla.is_traced(loglik) and np.isnan(loglik).any():
+        warn("The likelihood is NaN, as the state overflowed. kalman_filter tells where.")
+    return loglik
 
 
 class KalmanFilter:
@@ -76,10 +81,9 @@ class KalmanFilter:
         sample |= {"t": np.zeros(())} if model.dt is None else {}
         varying = {name: getattr(model, name) for name in model.varying}
         first = sample | {name: matrix[0] for name, matrix in varying.items()}
-        system, state = evaluate(linear_system.set_up, _SET_UP, model, first)
-        if "R" in system.fixed and not xla.is_traced(
-            system
-        ):  # the checks for 0 cost a tenth of a step
+        system, state = _set_up_live(model, first)
+        if "R" in system.fixed and not xla.is_traced(system):
+            # The checks for a variance of 0 cost a tenth of a step.
             system = dataclasses.replace(system, noisy=bool(system.fixed["R"].weights.all()))
         self.model, self._stepper = model, Stepper(_advance, (system, varying), state, sample)
 
@@ -94,48 +98,51 @@ class KalmanFilter:
         return self._stepper(state, {"y": y, "u": u, "t": t})
 
 
-def forward(model: StateSpace, record: Record, report: scans.Report, settling: bool) -> Any:
-    """Filter one series: its system, its log-likelihood, and a table of the reports."""
+def forward(model: StateSpace, record: Record, report: scans.Report, concrete: bool) -> Any:
+    """Filter one series: its system, its log-likelihood, and a table of the reports.
+
+    Only a `concrete` run, which nobody differentiates, may keep a covariance that has settled.
+    """
     system, state, samples = _set_up(model, record)
-    constant = not model.varying and "t" not in samples
-    run = scans.run_settling if settling and constant else scans.run
+    run = scans.run_settling if concrete and is_constant(samples) else scans.run
     state, table = run(system, state, samples, report)
     return system, state.loglik, table
 
 
-def _set_up(model: StateSpace, record: Record) -> tuple[linear_system.Linear, State, Sample]:
+def _set_up(model: StateSpace, record: Record) -> tuple[Linear, State, Sample]:
     samples = record.with_matrices(model)
     first = {name: array[0] for name, array in samples.items()}
-    return *linear_system.set_up(model, first, record.interval, record.u0), samples
+    return *set_up(model, first, record.interval, record.u0), samples
 
 
-def _advance(system: tuple[linear_system.Linear, Sample], state: State, sample: Sample) -> Any:
+_set_up_live = precise(set_up)
+
+
+def _advance(system: tuple[Linear, Sample], state: State, sample: Sample) -> Any:
     fixed, varying = system
-    for name, matrix in varying.items():
-        sample = sample | {
-            name: jnp.where(state.steps < len(matrix), entry(matrix, state.steps), np.nan)
-        }
-    return kalman_advance(fixed, state, sample)
+    now = {
+        name: jnp.where(state.steps < len(matrix), entry(matrix, state.steps), np.nan)
+        for name, matrix in varying.items()
+    }
+    return kalman_advance(fixed, state, sample | now)
 
 
-_SET_UP = jax.jit(linear_system.set_up)
+def _loglik(model: StateSpace, record: Record, concrete: bool, independent: bool) -> Any:
+    if concrete:
+        return likelihood.loglik(*_set_up(model, record), independent)
+    return forward(model, record, lambda *_: None, concrete)[1]
 
 
-def _loglik(model: StateSpace, record: Record, settling: bool) -> Any:
-    return forward(model, record, lambda *_: None, settling)[1], None, None
+def _filter(model: StateSpace, record: Record, concrete: bool) -> Any:
+    return *forward(model, record, Filtered.of, concrete)[1:], None
 
 
-def _filter(model: StateSpace, record: Record, settling: bool) -> Any:
-    return *forward(model, record, Filtered.of, settling)[1:], None
-
-
-def _smooth(model: StateSpace, record: Record, settling: bool) -> Any:
+def _smooth(model: StateSpace, record: Record, concrete: bool) -> Any:
     def report(update: Update, sample: Sample) -> Any:
-        return smoother.Stored.of(update, not settling), Filtered.of(update, sample)._replace(
-            mean=None, cov=None
-        )
+        rest = Filtered.of(update, sample)._replace(mean=None, cov=None)
+        return smoother.Stored.of(update, derivatives=not concrete), rest
 
-    system, loglik, table = forward(model, record, report, settling)
+    system, loglik, table = forward(model, record, report, concrete)
     smoothed = smoother.run(system, record.with_matrices(model), table)
     return loglik, scans.Table.of_columns(table.columns()[1]), smoothed
 
@@ -150,30 +157,30 @@ def _results(job: Callable[..., Any], model: StateSpace, y: Any, u: Any, t: Any)
         if smoothed:
             mean, cov = smoothed.columns()
             result = result._replace(mean=mean, cov=cov)
-    result = result._replace(t=np.arange(result.mean.shape[-2]) * model.dt if t is None else t)
-    return result.like_vector() if record.vector else result
+    t = np.arange(result.mean.shape[-2]) * model.dt if t is None else t
+    return finished(result, t, record.vector, "the state overflowed")
 
 
-def _evaluate(job: Callable[..., Any], model: StateSpace, record: Record) -> Any:
-    return evaluate(
-        functools.partial(_each_series, job, False),
-        _compiled(job, model.states > SMALL),
-        model,
-        record,
-    )
+def _evaluate(job: Callable[..., Any], model: StateSpace, record: Record, **options: bool) -> Any:
+    concrete = not xla.is_traced(model, record)
+    return _compiled(job, model.states > SMALL, concrete=concrete, **options)(model, record)
 
 
 @functools.cache
-def _compiled(job: Callable[..., Any], large: bool) -> Callable[..., Any]:
+def _compiled(job: Callable[..., Any], large: bool, **options: bool) -> Callable[..., Any]:
+    def each_series(model: StateSpace, record: Record) -> Any:
+        if not record.series:
+            return job(model, record, **options)
+        return jax.lax.map(lambda own: job(model, record.having(own), **options), record.series)
+
     # One kernel goes without XLA's fastest matrix product, which matters more to a large model.
-    whole = functools.partial(_each_series, job, True)
-    return jax.jit(whole) if large else xla.compiled(whole)
+    return precise(each_series, jax.jit if large else xla.compiled)
 
 
-def _each_series(job: Callable[..., Any], settling: bool, model: StateSpace, record: Record) -> Any:
-    if not record.series:
-        return job(model, record, settling)
-    return jax.lax.map(lambda own: job(model, record.having(own), settling), record.series)
+def _is_diagonal(R: Any) -> bool:
+    if xla.is_traced(R):
+        return False
+    return bool(np.count_nonzero(R) == np.count_nonzero(R.diagonal(0, -2, -1)))
 
 
 def _share_gaps(model: StateSpace, record: Record) -> bool:
@@ -187,7 +194,7 @@ def _share_gaps(model: StateSpace, record: Record) -> bool:
 def _filter_together(model: StateSpace, record: Record) -> Filtered:
     first = record.having({name: array[0] for name, array in record.series.items()})
     shared = _evaluate(_filter, model, first)[1].columns()
-    loglik, rows = evaluate(_means, _MEANS, model, record)
+    loglik, rows = _means(model, record)
     result = jax.tree.map(lambda array: array.swapaxes(0, 1), rows)
     cov, innovation_cov = (
         np.broadcast_to(a, (len(loglik), *a.shape)) for a in (shared.cov, shared.innovation_cov)
@@ -195,13 +202,13 @@ def _filter_together(model: StateSpace, record: Record) -> Filtered:
     return result._replace(cov=cov, innovation_cov=innovation_cov, loglik=loglik)
 
 
+@functools.partial(precise, compiler=xla.compiled)
 def _means(model: StateSpace, record: Record) -> Any:
     """All that differs among series with the same gaps, with the samples first."""
 
     def one(own: Sample) -> Any:
-        system, state, samples = _set_up(
-            model, record.having(own | {"gaps": record.samples["y"][0]})
-        )
+        sharing = record.having(own | {"gaps": record.samples["y"][0]})
+        system, state, samples = _set_up(model, sharing)
 
         def step(state: State, sample: Sample) -> tuple[State, Filtered]:
             state, row = kalman_advance(system, state, sample)
@@ -211,6 +218,3 @@ def _means(model: StateSpace, record: Record) -> Any:
         return state.loglik, rows
 
     return jax.vmap(one, out_axes=(0, 1))(record.series)
-
-
-_MEANS = xla.compiled(_means)

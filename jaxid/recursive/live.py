@@ -51,7 +51,7 @@ class Stepper:
             with xla.precision(), jax.core.eval_context():
                 self._plan = _plan(advance, structure, shapes)
                 self._numbers, *large = self._plan.bundle(system)
-                self._placed = jax.device_put(large, _inline_device())
+                self._placed = jax.device_put(large, jax.devices("cpu")[0])
 
     def __call__(self, state: Any, sample: Sample) -> tuple[Any, Any]:
         """The next state and the report. A value in `sample` may be None if it has no entries."""
@@ -71,7 +71,7 @@ class Stepper:
         with jax.enable_x64(True):
             joined = np.concatenate((self._numbers, *given), axis=None)
             results = plan.compiled(self._placed)(*self._placed, joined)
-        after, *report, amiss = np.frombuffer(results, plan.fields).item()
+        after, *report, amiss = np.frombuffer(xla.fetch(results), plan.fields).item()
         if amiss:
             _check(zip(self._shapes, given[1:], strict=True), after)
         return after, plan.report.unflatten(report)
@@ -109,7 +109,11 @@ class _Plan:
     def compiled(self, large: list[Array]) -> Any:
         """The step, which also runs at once while a caller's `jit` is tracing."""
         if self._compiled is None:
-            with xla.precision(), jax.core.eval_context(), jax.default_device(_inline_device()):
+            with (
+                xla.precision(),
+                jax.core.eval_context(),
+                jax.default_device(jax.devices("cpu")[0]),
+            ):
                 joined = np.zeros(self._bundle.size + self._given.size)
                 function: Any = xla.compiled(self._advance_bundled)
                 self._compiled = function.lower(*large, joined).compile()
@@ -139,18 +143,6 @@ class _Plan:
 
 
 _plan = functools.lru_cache(maxsize=128)(_Plan)
-
-
-@functools.cache
-def _inline_device() -> Any:
-    """A CPU that computes on the caller's thread. Waking JAX's worker costs several steps' time.
-
-    JAX has a switch for this, but it is global and must be set before JAX starts.
-    """
-    from jaxlib.xla_client import make_cpu_client  # not a stable interface, so only steps need it
-
-    client: Any = make_cpu_client(asynchronous=False)
-    return client.devices()[0]
 
 
 def _cast(value: Array, like: Any) -> Array:

@@ -1,5 +1,6 @@
 """The extended and unscented Kalman filters, on the models of `ode` and `discrete`."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,13 +13,12 @@ from jaxid.base.arrays import as_finite, as_real
 from jaxid.filters import nonlinear_system, scans
 from jaxid.filters.nonlinear_system import Function, Problem
 from jaxid.models.experiment import Experiment
-from jaxid.models.matrices import evaluate
+from jaxid.models.matrices import precise
 from jaxid.models.ode import ODE
 from jaxid.recursive.augmented import Augmented, Options
 from jaxid.recursive.live import Stepper, kalman_advance
 from jaxid.recursive.reading import read_outputs
-from jaxid.recursive.results import Filtered
-from jaxid.solvers.status import warn
+from jaxid.recursive.results import Filtered, Names, finished
 
 Estimate = Mapping[str, Any] | None
 
@@ -118,13 +118,13 @@ class ExtendedFilter:
             self._sample["t"] = as_finite(0.0 if model.t0 is None else model.t0, "t0")
         problem, self._names = _precisely(self._read, options, u)
         self._sample["y"] = np.full(len(problem.R), np.nan)
-        system, state = evaluate(nonlinear_system.set_up, _SET_UP, problem, self._sample)
+        system, state = _set_up(problem, self._sample)
         self._stepper = Stepper(kalman_advance, system, state, self._sample)
         self._start = self._stepper.start
         if isinstance(model, ODE) and model.t0 is not None:
             self._start = self._stepper(self._start, self._sample)[0]
 
-    def _read(self) -> tuple[Problem, list[str]]:
+    def _read(self) -> tuple[Problem, Names]:
         augmented = Augmented(self._options, Experiment(None))
         return augmented.problem(self._sample), augmented.names
 
@@ -154,7 +154,7 @@ def _filter(options: Options, x: Any, y: Any) -> Filtered:
     if y.ndim not in (1, 2) or len(y) != len(x.t):
         raise ValueError(f"y has shape {y.shape}, but it needs a row for each of {len(x.t)} times.")
 
-    def read() -> tuple[Problem, list[str], Function]:
+    def read() -> tuple[Problem, Names, Function]:
         augmented = Augmented(options, x)
         record = Function.of(lambda: augmented.record(y.reshape(len(y), -1)))
         rows = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), record.result[0])
@@ -162,13 +162,12 @@ def _filter(options: Options, x: Any, y: Any) -> Filtered:
 
     problem, names, record = _precisely(read, options, x, y)
     read_outputs(y, len(problem.R), "the model has")
-    loglik, table = evaluate(_run, _RUN, problem, record)
-    result = _named(table.columns()._replace(loglik=loglik[()], t=x.t), names)
-    if isinstance(result.mean, np.ndarray) and (lost := np.isnan(result.mean).any(axis=1)).any():
-        warn(f"The filter failed at sample {lost.argmax()}: the model is not finite there.")
-    return result.like_vector() if y.ndim == 1 else result
+    loglik, table = _run(problem, record)
+    result = _named(table.columns()._replace(loglik=loglik[()]), names)
+    return finished(result, x.t, y.ndim == 1, "the model is not finite there")
 
 
+@functools.partial(precise, compiler=xla.compiled)
 def _run(problem: Problem, record: Function) -> tuple[Any, scans.Table]:
     samples, rows = record()
     system, state = nonlinear_system.set_up(
@@ -178,7 +177,7 @@ def _run(problem: Problem, record: Function) -> tuple[Any, scans.Table]:
     return state.loglik, table if rows is None else scans.Table(table.rows[rows], table.packing)
 
 
-_RUN, _SET_UP = xla.compiled(_run), jax.jit(nonlinear_system.set_up)
+_set_up = precise(nonlinear_system.set_up)
 
 
 def _precisely(read: Any, *given: Any) -> Any:
@@ -191,6 +190,7 @@ def _precisely(read: Any, *given: Any) -> Any:
     return read()
 
 
-def _named(found: Filtered, names: list[str]) -> Filtered:
-    params = {name: found.mean[..., i - len(names)] for i, name in enumerate(names)}
-    return found._replace(params=params) if names else found
+def _named(found: Filtered, names: Names) -> Filtered:
+    columns = enumerate(names.params, len(names.states))
+    params = {name: found.mean[..., column] for column, name in columns}
+    return found._replace(params=params or None, labels=names)

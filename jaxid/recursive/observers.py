@@ -1,8 +1,8 @@
 """Estimators of the state with a constant gain."""
 
+import functools
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -12,7 +12,7 @@ from jaxid.filters import riccati, scans
 from jaxid.filters.dense import times
 from jaxid.filters.kalman import Sample, measured
 from jaxid.filters.riccati import SteadyState
-from jaxid.models.matrices import evaluate, read_matrix
+from jaxid.models.matrices import precise, read_matrix
 from jaxid.models.state_space import StateSpace
 from jaxid.recursive.live import Stepper
 from jaxid.recursive.reading import read_model, read_record
@@ -33,7 +33,7 @@ def steady_state(model: StateSpace) -> SteadyState:
     [[0.5]]
     """
     model = _read_constant(model)
-    found = evaluate(riccati.solve, _SOLVE, model.A, model.C, model.Q, model.R)
+    found = _solve(model.A, model.C, model.Q, model.R)
     if isinstance(found.gain, np.ndarray) and not np.isfinite(found.predicted_cov).all():
         raise ValueError(
             "There is no steady state: C does not see a mode of A that does not decay."
@@ -58,7 +58,7 @@ def observer(
     record = read_record(model, y, u, None)[1]
     if record.samples["y"].ndim == 3:
         raise ValueError("observer takes one series. For several, use jax.vmap.")
-    result = evaluate(_run, _RUN, system, start, record.samples).columns()
+    result = _run(system, start, record.samples).columns()
     return result._replace(innovations=result.innovations[:, 0]) if record.vector else result
 
 
@@ -87,11 +87,12 @@ def _step(system: dict[str, Any], mean: Any, sample: Sample) -> tuple[Any, Obser
     return after, Observed(mean, jnp.where(seen, error, np.nan))
 
 
+@functools.partial(precise, compiler=xla.compiled)
 def _run(system: dict[str, Any], start: Any, record: Sample) -> scans.Table:
     return scans.scan(lambda mean, sample: _step(system, mean, sample), start, record)[1]
 
 
-_RUN, _SOLVE = xla.compiled(_run), jax.jit(riccati.solve)
+_solve = precise(riccati.solve)
 
 
 def _set_up(model: StateSpace, gain: Any, poles: Any) -> tuple[dict[str, Any], Any]:

@@ -1,12 +1,27 @@
 """What a filter returns."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxid.base import xla
+from jaxid.display import tracks
+from jaxid.display.report import Report, as_html, as_text
 from jaxid.filters.kalman import Sample, Update, measured
 from jaxid.recursive.consistency import Consistency, check_consistency
+from jaxid.solvers.status import warn
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Names:
+    """The columns of a nonlinear filter's `mean`. A pytree has no leaves of text."""
+
+    states: tuple[str, ...]
+    params: tuple[str, ...]
 
 
 class Filtered(NamedTuple):
@@ -23,6 +38,7 @@ class Filtered(NamedTuple):
             missing, that were certain, or that served to fix a diffuse start take no part.
         t: The time of each sample.
         params: The columns of `mean` that are parameters, by name, if the filter estimates any.
+        labels: The source of `names`, if the model names its states.
     """
 
     mean: Any
@@ -35,6 +51,7 @@ class Filtered(NamedTuple):
     loglik: Any = None
     t: Any = None
     params: Any = None
+    labels: Names | None = None
 
     @classmethod
     def of(cls, update: Update, sample: Sample) -> "Filtered":
@@ -55,19 +72,48 @@ class Filtered(NamedTuple):
         """The standard deviation of each state."""
         return self.cov.diagonal(0, -2, -1) ** 0.5
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name of each column of `mean`."""
+        if self.labels is None:
+            return tuple(f"state {i}" for i in range(self.mean.shape[-1]))
+        return self.labels.states + self.labels.params
+
     def consistency(self, level: float = 0.99) -> Consistency:
         """Test that the innovations are centred, white, and as large as the model expects."""
-        return check_consistency(self.normalized, self.mean.ndim, level)
+        tracks.check_one_series(self.mean, "consistency")
+        return check_consistency(self.normalized, level)
 
     def plot(self, states: Any = None, level: float = 0.95) -> Any:
-        """Draw each state with its band. `states` is a list of positions, or a dict from labels."""
+        """Draw each state with its band. `states` has names or positions, or a dict of them."""
         from jaxid.display import filter_plots
 
-        columns = range(self.mean.shape[-1] - len(self.params or ()))
-        labels = [*(f"state {i}" for i in columns), *(self.params or ())]
-        return filter_plots.plot_tracks(self.t, self.mean, self.stderr, labels, states, level)
+        return filter_plots.plot_tracks(self.t, self.mean, self.stderr, self.names, states, level)
 
-    def like_vector(self) -> "Filtered":
-        """With the shapes of a `y` that is one output without an axis of its own."""
-        names = "predicted", "innovations", "normalized"
-        return self._replace(**{name: getattr(self, name)[..., 0] for name in names})
+    def to_pandas(self) -> Any:
+        """The states and their errors, as a DataFrame with a row for each time."""
+        return tracks.frame(self.t, self.mean, self.stderr, self.names)
+
+    def __repr__(self) -> str:
+        return as_text(self._report())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._report())
+
+    def _report(self) -> Report:
+        if not tracks.is_printable(self.mean, self.cov, self.loglik):
+            return Report(f"Filtered, with the mean {self.mean}.", [], [], [])
+        facts = [("log-likelihood", f"{np.sum(self.loglik):.8g}")]
+        return tracks.report("state", self.mean, self.stderr, self.names, facts)
+
+
+def finished(result: Filtered, t: Any, vector: bool, cause: str) -> Filtered:
+    """A record's results with their times, after a warning that names the `cause` of a failure.
+
+    If `y` was a `vector`, so is all that belongs to its one output.
+    """
+    if not xla.is_traced(result) and np.isnan(result.mean[..., -1, :].sum() + result.loglik).any():
+        lost = np.isnan(result.mean).any(axis=-1) | np.isnan(result.sample_loglik)
+        warn(f"The filter failed at sample {lost.nonzero()[-1].min()}: {cause}.")
+    names = ("predicted", "innovations", "normalized") if vector else ()
+    return result._replace(t=t, **{name: getattr(result, name)[..., 0] for name in names})

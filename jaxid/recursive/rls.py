@@ -1,20 +1,22 @@
 """Recursive least squares."""
 
 import dataclasses
-import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxid.base import xla
 from jaxid.base.arrays import as_finite, as_real, first_index
+from jaxid.base.linalg import diagonal
 from jaxid.base.options import counted, read_count
+from jaxid.display import tracks
+from jaxid.display.report import Report, Shown
 from jaxid.filters import least_squares, scans
 from jaxid.filters.kalman import Sample
-from jaxid.filters.least_squares import Found, Settings
-from jaxid.models.matrices import evaluate, read_covariance, read_vector
+from jaxid.filters.least_squares import Found, Settings, State, covariance
+from jaxid.models.matrices import precise, read_covariance, read_vector
 from jaxid.models.state_space import read_start
 from jaxid.recursive.consistency import Consistency, check_consistency
 from jaxid.recursive.live import Stepper
@@ -22,8 +24,8 @@ from jaxid.recursive.reading import check_not_infinite
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Tracked:
+@dataclasses.dataclass(frozen=True, repr=False)
+class Tracked(Shown):
     """The results of `rls`, with a row for each sample.
 
     Attributes:
@@ -33,6 +35,7 @@ class Tracked:
         normalized: The innovations made independent and of unit variance.
         noise: The deviation of a value of unit weight, estimated from the samples so far.
         jumps: Whether a jump was detected at the sample.
+        names: Those of the parameters: the columns of `X`, if it is a DataFrame.
     """
 
     params: Any
@@ -40,30 +43,49 @@ class Tracked:
     normalized: Any
     noise: Any
     jumps: Any
-    _problem: Any = dataclasses.field(repr=False)
+    names: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+    _problem: Any
 
     @property
     def cov(self) -> Any:
         """The covariance of `params`. It takes a second pass over the record."""
-        return evaluate(_covariances, _COVARIANCES, *self._problem).columns()
+        return self._again(_covariances)
 
     @property
     def stderr(self) -> Any:
         """The standard errors of `params`. They take a second pass over the record."""
-        return evaluate(_variances, _VARIANCES, *self._problem).columns() ** 0.5
+        return self._again(_variances) ** 0.5
 
     def consistency(self, level: float = 0.99) -> Consistency:
         """Test that the innovations are centred, white, and as large as expected."""
-        return check_consistency(self.normalized, self.params.ndim, level)
+        tracks.check_one_series(self.params, "consistency")
+        return check_consistency(self.normalized, level)
 
     def plot(self, params: Any = None, level: float = 0.95) -> Any:
-        """Draw each track with its band. `params` is a list of positions, or a dict from labels."""
+        """Draw each track with its band. `params` has names or positions, or a dict of them."""
         from jaxid.display import filter_plots
 
-        labels = [f"p[{i}]" for i in range(self.params.shape[-1])]
         return filter_plots.plot_tracks(
-            None, self.params, self.stderr, labels, params, level, self.jumps
+            None, self.params, self.stderr, self.names, params, level, self.jumps
         )
+
+    def to_pandas(self) -> Any:
+        """The estimates and their errors, as a DataFrame with a row for each sample."""
+        return tracks.frame(None, self.params, self.stderr, self.names)
+
+    def _again(self, run: Callable[..., scans.Table]) -> Any:
+        """Another pass over the record, or over each if this result comes from `jax.vmap`."""
+        for _ in self.params.shape[:-2]:
+            run = jax.vmap(run)
+        return run(*self._problem).columns()
+
+    def _report(self) -> Report:
+        if not tracks.is_printable(self.params):
+            return Report(f"Tracked, with the params {self.params}.", [], [], [])
+        facts = [("noise", f"{np.mean(self.noise[..., -1]):.4g}")]
+        if self._problem[0].thresholds is not None:
+            facts.append(("jumps", f"{np.count_nonzero(self.jumps):,}"))
+        return tracks.report("parameter", self.params, self.stderr, self.names, facts)
 
 
 def rls(
@@ -99,6 +121,7 @@ def rls(
     >>> jaxid.rls([[1, 0], [1, 1], [1, 2]], [1, 3, 8]).params.round(6).tolist()
     [[1.0, 0.0], [1.0, 2.0], [0.5, 3.5]]
     """
+    columns = getattr(X, "columns", ())
     X, y = as_real(X, "X"), as_real(y, "y")
     shape = y.shape
     X = X[:, None] if X.ndim == 1 else X
@@ -116,8 +139,9 @@ def rls(
     absolute = sigma is not None or noise_cov is not None
     settings = _read_settings(count, outputs, absolute, forgetting, drift, jump, inflation)
     problem = settings, _read_prior(p0, P0, count), jax.tree.map(lambda a: a.copy(), record)
-    found = _shaped(evaluate(_estimates, _ESTIMATES, *problem).columns(), shape)
-    return Tracked(*found, problem)
+    found = _shaped(_estimates(*problem).columns(), shape)
+    names = tuple(map(str, columns)) or tuple(f"p[{i}]" for i in range(count))
+    return Tracked(*found, names, problem)
 
 
 class RLS:
@@ -154,7 +178,7 @@ class RLS:
         self._noise = {name: value[0] for name, value in noise.items()}
         self._ones, self._shape = np.ones(outputs), (outputs,) * (outputs > 1)
         settings = _read_settings(count, outputs, bool(noise), forgetting, drift, jump, inflation)
-        state = evaluate(least_squares.init, _INIT, *_read_prior(p0, P0, count))
+        state = _init(*_read_prior(p0, P0, count))
         sample = {"X": np.zeros((outputs, count)), "y": self._ones}
         sample |= self._noise or {"weights": self._ones}
         self._settings, self._stepper = (
@@ -179,22 +203,26 @@ class RLS:
     def cov(self, state: Any) -> Any:
         """The covariance of the parameters in a state."""
         parts = self._stepper.parts(state)
-        return evaluate(least_squares.covariance, _COVARIANCE, self._settings, parts)
+        return _covariance(self._settings, parts)
 
 
-def _run(report: Any, settings: Settings, prior: Any, record: Sample) -> scans.Table:
-    def step(state: least_squares.State, sample: Sample) -> Any:
-        state, found = least_squares.step(settings, state, sample)
-        return state, report(settings, state, found)
+def _reporting(report: Callable[[Settings, State, Found], Any]) -> Callable[..., scans.Table]:
+    """A pass over a record, with this report on each sample."""
 
-    return scans.scan(step, least_squares.init(*prior), record)[1]
+    def run(settings: Settings, prior: Any, record: Sample) -> scans.Table:
+        def step(state: State, sample: Sample) -> Any:
+            state, found = least_squares.step(settings, state, sample)
+            return state, report(settings, state, found)
+
+        return scans.scan(step, least_squares.init(*prior), record)[1]
+
+    return precise(run, xla.compiled)
 
 
-_estimates = functools.partial(_run, lambda settings, state, found: found)
-_covariances = functools.partial(_run, lambda *now: least_squares.covariance(*now[:2]))
-_variances = functools.partial(_run, lambda *now: jnp.diagonal(least_squares.covariance(*now[:2])))
-_ESTIMATES, _COVARIANCES, _VARIANCES = map(xla.compiled, (_estimates, _covariances, _variances))
-_INIT, _COVARIANCE = jax.jit(least_squares.init), jax.jit(least_squares.covariance)
+_estimates = _reporting(lambda settings, state, found: found)
+_covariances = _reporting(lambda settings, state, found: covariance(settings, state))
+_variances = _reporting(lambda settings, state, found: diagonal(covariance(settings, state)))
+_init, _covariance = precise(least_squares.init), precise(covariance)
 
 
 def _shaped(found: Found, shape: tuple[int, ...]) -> Found:
@@ -206,8 +234,10 @@ def _read_settings(
     count: int, outputs: int, absolute: bool, forgetting: Any, drift: Any, jump: Any, inflation: Any
 ) -> Settings:
     forgetting, thresholds = as_finite(forgetting, "forgetting"), None
-    if forgetting.shape or not (xla.is_traced(forgetting) or 0 < forgetting <= 1):
-        raise ValueError(f"forgetting must be one number above 0 and up to 1, not {forgetting}.")
+    if forgetting.shape:
+        raise ValueError(f"forgetting must be one number, but it has shape {forgetting.shape}.")
+    if not (xla.is_traced(forgetting) or 0 < forgetting <= 1):
+        raise ValueError(f"forgetting must be above 0 and up to 1, not {forgetting}.")
     if drift is not None:
         drift = read_vector(drift, "drift", count, f"X has {counted(count, 'parameter')}")
         drift = _read_weights(drift, "drift")

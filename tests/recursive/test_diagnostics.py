@@ -1,4 +1,8 @@
+import pickle
+
+import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from statsmodels.stats.diagnostic import acorr_ljungbox
@@ -54,3 +58,19 @@ def test_plots_show_the_estimate_and_its_band():
     y = walk(0) - np.cumsum(np.random.default_rng(0).normal(size=200)) + 50 * (np.arange(200) > 99)
     (panel,) = jaxid.rls(np.ones(200), y, jump=1e-6).plot().axes
     assert [line[0, 0] for line in panel.collections[1].get_segments()] == [100]
+
+
+def test_results_print_as_reports_and_tables():
+    result = jaxid.kalman_filter(WALK, walk(0))
+    assert "1 state at 200 samples" in repr(result)
+    assert f"{result.mean[-1, 0]:.6g}" in repr(result)
+    assert f"{result.loglik:.8g}" in result._repr_html_()
+    assert_allclose(result.to_pandas()["stderr", "state 0"], result.stderr[:, 0])
+    assert "None" in repr(jax.tree.map(lambda _: None, result))
+    tracked = jaxid.rls(pd.DataFrame({"<level>": np.ones(200)}), walk(0), jump=1e-6)
+    tracked = pickle.loads(pickle.dumps(tracked))
+    assert "&lt;level&gt;" in tracked._repr_html_()
+    assert_allclose(tracked.to_pandas()["estimate", "<level>"], tracked.params[:, 0])
+    assert tracked.plot("<level>").axes[0].get_ylabel() == "<level>"
+    with pytest.raises(ValueError, match="column to plot must be '<level>'"):
+        tracked.plot(["slope"])

@@ -47,9 +47,7 @@ def test_errors_are_those_of_the_information_matrix(nile):
     columns = np.stack([slopes("r"), slopes("q")])
     assert_allclose(fit.cov, np.linalg.inv(columns @ columns.T), 1e-6)
     assert jaxid.kalman_loglik(fit.model, nile) == pytest.approx(fit.loglik)
-    assert_allclose(
-        fit.predict(jaxid.Data(nile[::-1])), jaxid.kalman_filter(fit.model, nile[::-1]).predicted
-    )
+    assert_allclose(fit.predict(nile[::-1]), jaxid.kalman_filter(fit.model, nile[::-1]).predicted)
     assert fit.plot().axes
 
 

@@ -50,6 +50,21 @@ def test_no_noise_at_all_in_any_basis(draw, seed):
     result = jaxid.kalman_filter(model, y, u)
     assert np.count_nonzero(~np.isnan(result.normalized)) == 3
     assert not result.cov[2:].any()
+    assert jaxid.kalman_loglik(model, y, u) == pytest.approx(result.loglik)
+
+
+@pytest.mark.parametrize("P0", [1, 1e4, 1e7, 1e14, "diffuse"])
+@pytest.mark.parametrize("Q", [0, 1e-8, 1])
+@pytest.mark.parametrize("growth", [1, 1.2])
+def test_likelihood_alone_keeps_the_digits_of_the_filter(draw, P0, Q, growth):
+    """Three integrators in a basis that hides their small variances, with a long gap."""
+    model, y, u = draw(0, 0.3)
+    basis = np.linalg.qr(model.A)[0]
+    A = basis @ (np.diag([1, 1, growth]) + np.eye(3, k=1)) @ basis.T
+    model = model.replace(A=A, C=basis.T[[0, 0]], Q=Q, P0=P0)
+    assert_allclose(
+        jaxid.kalman_loglik(model, y, u), jaxid.kalman_filter(model, y, u).loglik, 1e-10
+    )
 
 
 def joint_posterior(model, y):

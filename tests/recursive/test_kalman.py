@@ -19,6 +19,7 @@ def check_against(theirs, model, y, u, start=0):
     for result in (filtered, smoothed):
         close(result.sample_loglik[start:], theirs.llf_obs[start:])
         close(result.loglik, result.sample_loglik.sum())
+    close(jaxid.kalman_loglik(model, y, u), filtered.loglik, 1e-11)
     return filtered
 
 
@@ -78,6 +79,20 @@ def test_large_models_fall_back_where_pivots_cancel(draw, peer, states, outputs)
     one = model.replace(C=model.C[:1], D=0, R=1e-16 / outputs)
     ours = jaxid.kalman_filter(model, y[:, [0] * outputs], u)
     close(ours.mean, peer(one, y[:, :1], u).filtered_state.T)
+
+
+@pytest.mark.parametrize("gaps", [0, 0.3])
+def test_likelihood_of_many_outputs(draw, peer, gaps):
+    model, y, u = draw(0, gaps, outputs=40, R=np.linspace(0.5, 2, 40))
+    close(jaxid.kalman_loglik(model, y, u), peer(model, y, u).llf, 1e-11)
+
+
+def test_an_overflow_is_reported(draw):
+    model, y, u = draw(0, A=np.diag([1e4, 0.5, 0.5]), C=[[0, 1, 0], [0, 0, 1]])
+    with pytest.warns(jaxid.FitWarning, match="failed at sample 39: the state overflowed"):
+        jaxid.kalman_filter(model, y, u)
+    with pytest.warns(jaxid.FitWarning, match="overflowed"):
+        jaxid.kalman_loglik(model, y, u)
 
 
 def test_nile(data):

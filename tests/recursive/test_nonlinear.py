@@ -85,7 +85,7 @@ def test_extended_filter_is_the_textbook_one():
     found = jaxid.extended_filter(PENDULUM, 60, SWINGS, {"g": 1.0}, **OPTIONS)
     assert_allclose(found.mean, textbook(linearised), atol=1e-11)
     assert abs(found.params["g"][-1] - 0.8) < 3 * found.stderr[-1, 2] < 0.05
-    assert [panel.get_ylabel() for panel in found.plot().axes] == ["state 0", "state 1", "g"]
+    assert [panel.get_ylabel() for panel in found.plot().axes] == ["speed", "angle", "g"]
 
 
 @pytest.mark.parametrize(("alpha", "beta", "kappa"), [(1, 2, 0), (0.01, 2, 0), (1, 0, 1)])

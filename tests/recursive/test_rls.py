@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -84,7 +85,7 @@ def test_with_drift_and_correlated_noise_it_is_a_kalman_filter():
     assert_allclose(result.normalized, kalman.normalized, 1e-8)
 
 
-@pytest.mark.parametrize("idle", [0, np.array([1.0, 0.3, 0.7])])
+@pytest.mark.parametrize("idle", [0, 1e-17, np.array([1.0, 0.3, 0.7])])
 def test_forgetting_does_not_wind_up(idle):
     X, y, _ = record(samples=40_600)
     noise = y - X @ TRUE
@@ -94,6 +95,15 @@ def test_forgetting_does_not_wind_up(idle):
     result = jaxid.rls(X, y, forgetting=0.98)
     assert_allclose(result.params[100:-300], np.tile(TRUE, (40_200, 1)), atol=0.15)
     assert result.stderr[3:].max() < 1e5
+    assert_allclose(result.params[-1], batch(X, y, np.ones(len(y)), 0.98), 1e-8)
+
+
+@pytest.mark.parametrize("large", [np.s_[50, 0], np.s_[:300]])
+def test_forgetting_outlives_regressors_that_were_far_larger(large):
+    X, y, _ = record(samples=40_600)
+    X[large] *= 1e8
+    y[-300:] += X[-300:, 0]
+    result = jaxid.rls(X, y, forgetting=0.98)
     assert_allclose(result.params[-1], batch(X, y, np.ones(len(y)), 0.98), 1e-8)
 
 
@@ -133,6 +143,27 @@ def test_under_jit_vmap_and_grad():
         slopes = jax.jit(jax.vmap(jax.grad(cost), (None, 0)))(0.9, np.stack([y, 2 * y]))
     expected = (cost(0.9 + 1e-6, y) - cost(0.9 - 1e-6, y)) / 2e-6
     assert_allclose(slopes, [expected, 4 * expected], 1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"drift": 0.1, "forgetting": 0.9}])
+def test_derivative_by_a_zero_that_comes_before_full_rank(options):
+    X, y, _ = record(samples=8)
+    X[0, :2] = X[1, 0] = 0
+    direction = np.random.default_rng(1).normal(size=X.shape)
+
+    def last(step):
+        result = jaxid.rls(X + step * direction, y, **options)
+        return jnp.concatenate([result.params[-1], result.normalized[-1:]])
+
+    with jax.enable_x64():
+        slope = jax.jit(jax.jacfwd(last))(0.0)
+        assert_allclose(slope, (last(1e-5) - last(-1e-5)) / 2e-5, 1e-5)
+
+
+def test_errors_of_a_result_from_vmap():
+    X, y, _ = record()
+    both = jax.vmap(jaxid.rls, (None, 0))(X, np.stack([y, 2 * y]))
+    assert_allclose(both.stderr[:, -1], np.outer([1, 2], jaxid.rls(X, y).stderr[-1]), 1e-4)
 
 
 def test_containers_and_dtypes():

@@ -44,6 +44,24 @@ def test_derivatives_where_the_factors_have_none(draw):
         assert_allclose(curvature, differences(lambda p: both(p)[0], point)[:, 0], 1e-6)
 
 
+def test_second_derivatives_through_reverse_mode():
+    y = np.random.default_rng(0).normal(size=6)
+
+    def by_filter(p, y):
+        return jaxid.kalman_loglik(jaxid.StateSpace(A=1, C=1, Q=p[0], R=p[1], m0=0, dt=1), y)
+
+    def jointly(p, y):
+        cov = p[0] * np.minimum.outer(range(6), range(6)) + p[1] * np.eye(6)
+        return jax.scipy.stats.multivariate_normal.logpdf(y, np.zeros(6), cov)
+
+    with jax.enable_x64():
+        ours, theirs = (
+            jax.jit(jax.jacfwd(jax.grad(loglik), (0, 1)))(np.array([0.5, 2.0]), y)
+            for loglik in (by_filter, jointly)
+        )
+    assert_allclose(np.hstack(ours), np.hstack(theirs), 1e-10)
+
+
 def test_smoother_gradient_through_a_diffuse_start(draw):
     y = draw(0, 0.2)[1][:30, 0]
 
@@ -121,7 +139,7 @@ def test_live_steps_equal_the_whole_record(draw, kind):
             pickle.loads(pickle.dumps(state)), y[k], u[k], t=None if t is None else t[k]
         )
         assert_allclose(found.mean, whole.mean[k], 1e-9, 1e-12)
-    assert_allclose(found.loglik, whole.loglik)
+    assert_allclose([found.loglik, jaxid.kalman_loglik(model, y, u, t=t)], whole.loglik, 1e-11)
     if kind:
         with pytest.raises(ValueError, match="gave NaN"):
             live.step(state, y[0], u[0], t=None if t is None else t[0])
