@@ -5,6 +5,8 @@ derivative is Kaufman's: that of the errors with them held, less what they could
 the information on the model's parameters with the others unknown.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +18,7 @@ from jaxid.base import linalg
 from jaxid.filters.dense import congruent, repeat, times
 from jaxid.models.realisation import Realisation
 
-_FEW_STATES = 4
+_FEW_STATES = 5  # beyond which matrix products beat fused arithmetic
 _DEPENDENT = 1e-14  # a column's independent share of its squared length, under which it is dropped
 
 
@@ -46,7 +48,7 @@ class Settled(NamedTuple):
     """The best start of a track, and what is needed to take its effect out of other signals."""
 
     start: Array  # the initial state, the output's offset and, if `drifts`, the input's
-    columns: Array  # the effect of each on the errors
+    columns: Array  # the effect of each on the errors of what was seen
     inverse: Array  # of the columns' weighted inner products
 
 
@@ -75,7 +77,8 @@ def settle(system: Realisation, track: Track, drifts: bool, given: Any = 0.0) ->
     columns = jax.vmap(lambda *a: run(system, track, *a).white)(starts[apart:], shares[apart:])
     if apart:
         columns = jnp.concatenate([_free_errors(system, len(track.y)), columns])
-    vectors = jnp.where(track.seen > 0, columns * _weights(track), 0).reshape(count + 1, -1)
+    columns = jnp.where(track.seen > 0, columns, 0)  # an unstable filter may overflow in padding
+    vectors = (columns * _weights(track)).reshape(count + 1, -1)
     free = track.free[np.repeat(np.arange(3), sizes)]
     coefficients, _, inverse = linalg.regress(vectors, free, _DEPENDENT)
     return Settled(given - coefficients, columns[:count], inverse)
@@ -92,8 +95,10 @@ def least_errors(
     start, columns, inverse = settle(held, track, drifts, held_given)
     found = run(system, track, start + (given - held_given))
     weights = _weights(track)
-    inner = jnp.sum(columns * (found.white * weights**2), axis=(1, 2))
-    errors = found.white - jnp.sum(linalg.product(inverse, inner)[:, None, None] * columns, axis=0)
+    vectors, times = columns.reshape(len(columns), -1), _product(system.A)
+    weighted = jnp.where(track.seen > 0, found.white * weights**2, 0).ravel()
+    mimicked = times(times(inverse, times(vectors, weighted))[None], vectors)
+    errors = found.white - mimicked.reshape(found.white.shape)
     spare = columns[jnp.argmax(linalg.diagonal(inverse) > 0)] * jnp.any(inverse != 0)
     spare *= lax.rsqrt(jnp.sum((spare * weights) ** 2) + 1e-300)
     return errors, jnp.sum(found.spread), spare
@@ -106,24 +111,28 @@ def balance(system: Realisation, level: Array) -> Array:
     return linalg.regress(vectors, jnp.ones(len(drive), bool), _DEPENDENT**2)[0]
 
 
-def growth(matrix: Array, steps: int) -> Array:
-    """The logarithm of the factor by which the least stable modes grow in so many steps.
+def soft_growth(matrix: Array, steps: Array, most: int) -> Array:
+    """The logarithm of the factor by which the least stable modes grow in `steps`, up to `most`.
 
     It compares the energy of the free response in two long windows, one after the other. Unlike
     the largest eigenvalue or the norm of one power, that is smooth where modes tie or oscillate.
     """
+    times, eye = _product(matrix), np.eye(len(matrix))
 
-    def double(pair: tuple[Array, Array]) -> tuple[Array, Array]:
-        return times(pair[0], pair[0]), pair[1] + congruent(*pair)
+    def double(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        power, energy, window = carry
+        longer = times(power, power), energy + times(times(power, energy), power.T), 2 * window
+        return jax.tree.map(functools.partial(jnp.where, window <= steps), longer, carry)
 
-    doublings = steps.bit_length()
-    power, energy = repeat(doublings, double, (jnp.asarray(matrix), jnp.eye(len(matrix))))
+    start = jnp.asarray(matrix), jnp.asarray(eye), jnp.ones(())
+    power, energy, window = repeat(most.bit_length(), double, start)
     later = jnp.sum(times(power, energy) * power)
-    return (
-        jnp.log(later / jnp.sum(energy * np.eye(len(matrix))) + 1e-100)
-        * steps
-        / 2 ** (doublings + 1)
-    )
+    return jnp.log(later / jnp.sum(energy * eye) + 1e-100) * steps / (2 * window)
+
+
+def _product(matrix: Array) -> Callable[[Array, Array], Array]:
+    """The matrix product whose derivatives are fastest for a system with this square matrix."""
+    return jnp.matmul if len(matrix) > _FEW_STATES else times
 
 
 def _free_errors(system: Realisation, length: int) -> Array:
@@ -156,7 +165,7 @@ def _steady(system: Realisation, state: Array, signals: Array) -> Pass:
     table = jnp.concatenate([advance, error])
 
     def step(state: Array, row: Array) -> tuple[Array, Array]:
-        result = times(table, jnp.concatenate([state, row]))
+        result = _product(A)(table, jnp.concatenate([state, row]))
         return result[: len(A)], result[len(A) :]
 
     errors = lax.scan(step, state, signals)[1]

@@ -11,7 +11,7 @@ from jaxid.models import predictor
 from jaxid.models.matrices import evaluate
 from jaxid.models.predictor import Track
 from jaxid.models.realisation import Realisation
-from jaxid.models.tracks import Record
+from jaxid.models.tracks import Record, shared_length
 
 MOST_GROWTH = 5.0  # a predictor's mode may grow by e to this power in a record, and count as stable
 
@@ -30,7 +30,7 @@ def response(system: Realisation, u: np.ndarray, e: np.ndarray, before: np.ndarr
     )
     level, zero = np.r_[before, np.zeros(outputs)], np.zeros(outputs)
     record = Record(0 * e, np.hstack([u, e]), None, np.arange(count), level, True, True)
-    track = record.track((zero, 0 * level), 0, _rounded(count), (False,) * 3, zero + 1, False)
+    track = record.track((zero, 0 * level), 0, shared_length(count), (False,) * 3, zero + 1, False)
     start = np.r_[balance(system, before), zero]
     return -_evaluate(predictor.run, driven, track, start).errors[:count]
 
@@ -65,7 +65,7 @@ def forecast(
 
 def settled(system: Realisation, track: Track, state: Any = 0.0) -> tuple[Any, predictor.Pass]:
     """The best start of a track, and the run from it, which may go on beyond the track's end."""
-    more = ((0, _rounded(len(track.y)) - len(track.y)), (0, 0))
+    more = ((0, shared_length(len(track.y)) - len(track.y)), (0, 0))
     long = {name: getattr(track, name) for name in ("y", "seen", "u", "doubt")}
     track = track._replace(**{k: np.pad(v, more) for k, v in long.items() if v is not None})
     given = np.zeros(sum(system.K.shape) + track.u.shape[1])
@@ -100,11 +100,6 @@ def balance(system: Realisation, level: np.ndarray) -> np.ndarray:
     """The state in which a constant input holds the system."""
     drive = system.B @ level[system.sources]
     return np.linalg.lstsq(np.eye(len(drive)) - system.A, drive)[0] if drive.any() else drive
-
-
-def _rounded(count: int) -> int:
-    """A length that records of about this size share, so that they share compiled code."""
-    return 1 << max(count - 1, 1023).bit_length()
 
 
 def _evaluate(function: Any, system: Realisation, *args: Any) -> Any:

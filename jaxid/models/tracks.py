@@ -10,6 +10,8 @@ from jaxid.models.data import Data
 from jaxid.models.predictor import Track
 
 _FINER = 16  # grid points to a typical step of uneven times
+_SHORTEST = 1024  # rows. On fewer a fit would be little faster
+_CLEAR = 4  # standard errors
 _MOST_PADDING = 100  # grid points to a sample
 
 
@@ -60,6 +62,12 @@ class Record(NamedTuple):
         return Track(y, seen, u - levels[1], doubt, first, np.array(free), variances, vague)
 
 
+def shared_length(count: int) -> int:
+    """The length to which records of about this size are padded, to share compiled code."""
+    step = max(1 << (count - 1).bit_length() >> 3, 1)
+    return max(-(-count // step) * step, _SHORTEST)
+
+
 def common_interval(records: list[Data], continuous: bool) -> float:
     """The interval of one grid for all the records. A continuous model can take uneven times."""
     grids = [record.grid for record in records]
@@ -102,7 +110,13 @@ def on_grid(data: Data, dt: float, initial: str) -> Record:
         doubt = _doubt(u, lost) if lost.any() else None
     before = u[0] if data.u0 is None else data.u0
     quiet = _quiet_start(u, before)
-    at_rest = initial == "rest" or (initial == "auto" and quiet is not None and _level(y[:quiet]))
+    if initial != "auto":
+        at_rest = initial == "rest"
+    elif quiet is not None:
+        # More steps than a pulse has leave enough to estimate the state from, which is safer.
+        at_rest = _steps(u, before) <= 2 and all(_is_level(column, quiet) for column in y.T)
+    else:
+        at_rest = data.u0 is not None and any(map(_is_sine, u.T))
     knows_past = at_rest or quiet is not None or data.u0 is not None
     return Record(y, u, doubt, ticks, before, knows_past, at_rest)
 
@@ -156,12 +170,26 @@ def _quiet_start(u: np.ndarray, before: np.ndarray) -> int | None:
     return quiet if quiet < len(u) else None
 
 
-def _level(y: np.ndarray) -> bool:
-    """Whether no output shows a trend."""
-    for column in y.T:
-        rows = np.flatnonzero(~np.isnan(column))
-        if len(rows) > 3 and np.ptp(column[rows]) > 0:
-            explained = np.corrcoef(rows, column[rows])[0, 1] ** 2
-            if explained * (len(rows) - 2) > 16 * (1 - explained):
-                return False
-    return True
+def _steps(u: np.ndarray, before: np.ndarray) -> int:
+    """The greatest number of steps in any input. One may take several samples."""
+    path = np.vstack([before, before, u])
+    moves = np.abs(np.diff(path, axis=0)) > 0.15 * np.ptp(path, axis=0)
+    return int(np.sum(moves[1:] & ~moves[:-1], axis=0).max())
+
+
+def _is_sine(u: np.ndarray) -> bool:
+    """Whether an input is about one sine, which shows the dynamics only by how it begins."""
+    power = np.sort(np.abs(np.fft.rfft((u - u.mean()) * np.hanning(len(u)))) ** 2)
+    return bool(power[-5:].sum() > 0.99 * power.sum()) and len(u) > 20
+
+
+def _is_level(y: np.ndarray, count: int) -> bool:
+    """Whether the first samples of an output show no trend, and no swing that matters."""
+    rows = np.flatnonzero(~np.isnan(y[:count]))
+    if len(rows) <= 3 or np.ptp(early := y[rows]) == 0:
+        return True
+    explained = np.corrcoef(rows, early)[0, 1] ** 2
+    if explained * (len(rows) - 2) > _CLEAR**2 * (1 - explained):
+        return False
+    smooth = np.var(early) - np.mean(np.diff(early) ** 2) / 2  # what white noise does not explain
+    return bool(smooth < max(3 * np.var(early) / len(rows) ** 0.5, 1e-5 * np.nanvar(y)))

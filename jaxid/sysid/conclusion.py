@@ -12,7 +12,6 @@ from jaxid.models.linear import LinearModel
 from jaxid.models.predictor import Track
 from jaxid.models.realisation import Realisation
 from jaxid.models.responses import NUDGE
-from jaxid.regression.regressors import lagged
 from jaxid.sysid import regression
 from jaxid.sysid.regression import ONE
 from jaxid.sysid.study import Study
@@ -77,6 +76,12 @@ def estimated(model: "Predictor", fit: Fit) -> LinearModel | None:
     )._with(**x.extras or {})
 
 
+def leaves_white(fit: Fit) -> bool:
+    """Whether the errors in each output pass as white."""
+    errors = _errors(fit._task.model, fit.params, fit._task.x.build())
+    return all(map(regression.is_white, errors.T))
+
+
 def require_like(model: "Predictor", study: Study) -> None:
     """Raise unless new records have the interval of the fitted ones."""
     if abs(study.dt / model.dt - 1) > 0.01:
@@ -96,7 +101,7 @@ def _levels(model: "Predictor", found: LinearModel, x: "Signals") -> tuple[Any, 
     n, outputs = system.K.shape
     # A noise model with a slow pole leaves the offset vague. The simulation error does not.
     plant = found._muted().realise(model.dt, model.hold)
-    if found.inputs and running.growth(plant.A, len(tracks[0].y)) < -running.MOST_GROWTH:
+    if found.inputs and running.growth(plant.A, x.span) < -running.MOST_GROWTH:
         system, n = plant._replace(K=0 * plant.K), len(plant.A)
         tracks = [track._replace(doubt=None) for track in tracks]
     starts = np.array([running.settled(system, track)[0] for track in tracks])
@@ -190,11 +195,7 @@ def _coloured(model: "Predictor", fit: Fit, x: "Signals") -> Estimates:
 
 def _colour(series: np.ndarray) -> tuple[np.ndarray, float]:
     """The autoregression that whitens a series, if it needs one, and the share of its size left."""
-    from scipy.special import chdtrc
-
-    lags = lagged(series, 0, min(30, len(series) // 8) + 1) @ series
-    sums = len(series) * np.cumsum((lags[1:] / (lags[0] + 1e-300)) ** 2)  # Box and Pierce's
-    if chdtrc(np.arange(len(sums)) + 1, sums).min(initial=1) > 1e-4:
+    if regression.is_white(series):
         return ONE, 1.0
     polynomial, variance = regression.whitener([series])
     return polynomial, np.sqrt(variance / np.mean(series**2))

@@ -16,7 +16,7 @@ from jaxid.sysid.regression import ONE, mirrored, through, transient
 from jaxid.sysid.study import Sketch, Study
 
 _GRID = 2.5  # the ratio between the time scales that are scanned
-_KEPT = 3
+_BANK = 10  # filters that stand in for a channel of any kind
 _FASTEST = 4.0
 
 
@@ -46,31 +46,66 @@ def guesses(
 
     `ranges` holds each channel's least and greatest delay. The errors pass through `weighting`.
     """
-    used = {j: form for j, form in enumerate(forms) if form}
-    left = [sketch.y[i] for sketch in study.sketches]
+    used, sketches = {j: form for j, form in enumerate(forms) if form}, study.sketches
+    # A channel that was fitted alone would take over the slow part of what the others do. So each
+    # scan allows for those: first as anything that a bank of filters can do, then near their guess.
+    scales = np.geomspace(study.length / 8, 0.7, _BANK)
+    rivals = {j: [_anything(s, j, scales) for s in sketches] for j in used if len(used) > 1}
     found: dict[int, list[Guess]] = {}
-    explained = {j: [0.0] * len(left) for j in used}
-    for j in [*used, *used][: 2 * len(used) - 1]:  # each is fitted to what the others leave
-        target = [rest + own for rest, own in zip(left, explained[j], strict=True)]
-        signals = [
-            Sketch(y, s.u[[j]], s.at_rest) for y, s in zip(target, study.sketches, strict=True)
-        ]
+    for j in [*used] * (1 + (len(used) > 1)):
+        signals = []
+        for k, (y, u, at_rest) in enumerate(sketches):
+            others = [rivals[other][k] for other in used if other != j]
+            target = y[i] - sum(rows[0] for rows in others)
+            spare = np.vstack([np.zeros((0, len(target))), *others])
+            signals.append(_Signals(Sketch(target, u[[j]], at_rest), spare))
         scan = _Scan(signals, used[j], ranges[j], weighting, study.unstable)
         found[j] = scan.best()
-        left = scan.left(found[j][0])
-        explained[j] = [y - rest for y, rest in zip(target, left, strict=True)]
-    return found, left
+        if rivals:
+            rivals[j] = scan.near(found[j][0])
+    return found, scan.left(found[j][0])
+
+
+def _anything(sketch: Sketch, j: int, scales: np.ndarray) -> np.ndarray:
+    """Zero as what input `j` adds to an output, and rows that span what it might add."""
+    u = sketch.u[j]
+    start = [] if sketch.at_rest else _bank(np.ones(len(u)), scales[::2])
+    return np.array([0 * u, *_bank(u, scales), *start])
+
+
+def _bank(signal: np.ndarray, scales: np.ndarray) -> list[np.ndarray]:
+    """`signal` through Takenaka and Malmquist's orthogonal filters, with these time constants."""
+    rows = []
+    for pole in np.exp(-1 / scales):
+        den = np.array([1, -pole])
+        rows.append(through(ONE, den, signal))
+        signal = through(den[::-1], den, signal)
+    return rows
+
+
+class _Signals(NamedTuple):
+    """One record of a channel, and rows of which any combination may be added to its output."""
+
+    sketch: Sketch
+    spare: np.ndarray
+
+    def weighted(self, weighting: np.ndarray) -> "_Signals":
+        """Through a filter, less the first rows, for which the filter lacks the past."""
+        (y, u, at_rest), spare = self
+        skip = 0 if at_rest else min(len(weighting) - 1, len(y) // 2)
+        y, u, spare = (through(weighting, ONE, s)[..., skip:] for s in (y, u, spare))
+        return _Signals(Sketch(y, u, at_rest), _orthonormal(spare))
 
 
 class _Scan:
     """The search for one channel."""
 
     def __init__(
-        self, signals: list[Sketch], form: Form, delays: Any, weighting: np.ndarray, unstable: bool
+        self, raw: list[_Signals], form: Form, delays: Any, weighting: np.ndarray, unstable: bool
     ) -> None:
-        self.raw, self.form, self.unstable = signals, form, unstable
-        self.signals = [_weighted(signal, weighting) for signal in signals]
-        self.length = max(len(signal.y) for signal in signals)
+        self.raw, self.form, self.unstable = [s.weighted(ONE) for s in raw], form, unstable
+        self.signals = self.raw if len(weighting) == 1 else [s.weighted(weighting) for s in raw]
+        self.length = max(len(s.sketch.y) for s in raw)
         last = int(min(delays[1], self.length // 2)) if form.delayed else 0
         self.delays = np.arange(min(int(delays[0]), last), last + 1)
 
@@ -97,11 +132,13 @@ class _Scan:
         order = self.form.poles + self.form.integrates
         prefilter = np.eye(1, order + 1)[0] if poles is None else mirrored(self.sampled(poles)[1])
         nk = max(delay, self.form.zeros < order and not self.form.delayed)
-        den, _ = steiglitz_mcbride(self.signals, order, [order + 1], [nk], prefilter)
+        sketches = [s.sketch for s in self.signals]
+        den, _ = steiglitz_mcbride(sketches, order, [order + 1], [nk], prefilter)
         if not np.isfinite(den).all():
             return
         roots = np.roots(den if self.unstable else mirrored(den, 1 - 0.01 / self.length))
-        roots = np.delete(roots, np.argmin(np.abs(roots - 1))) if self.form.integrates else roots
+        if self.form.integrates:  # the root nearest 1 goes, and its partner, if any, turns real
+            roots = np.roots(np.poly(np.delete(roots, np.argmin(np.abs(roots - 1)))).real)
         sizes = np.abs(roots).clip(np.exp(-_FASTEST))
         rates = np.log(sizes) + 1j * np.where(roots.imag == 0, 0, np.angle(roots))
         rates = np.where((roots.imag == 0) & (roots.real <= 0), -_FASTEST, rates)
@@ -125,7 +162,7 @@ class _Scan:
         return np.array([np.convolve(below, h)[: n + 1] for h in np.transpose(markov)]), below
 
     def scores(self, poles: np.ndarray) -> Iterator[Guess]:
-        """The best numerator and delay for these poles, and those in the cost's next dip."""
+        """The numerator and the delay for these poles: in the two best dips, and the first."""
         from scipy import fft
 
         poles = self.form.admitted(poles)
@@ -155,7 +192,7 @@ class _Scan:
         costs = np.nan_to_num(total - np.sum(num * cross, axis=1), nan=np.inf)
         walled = np.concatenate([[np.inf], costs, [np.inf]])
         dips = np.flatnonzero((costs <= walled[:-2]) & (costs <= walled[2:]))
-        for k in dips[np.argsort(costs[dips])[:2]]:
+        for k in {*dips[np.argsort(costs[dips])[:2]], *dips[:1]}:
             yield Guess(costs[k], poles, num[k], int(self.delays[k]))
 
     def left(self, guess: Guess) -> list[np.ndarray]:
@@ -166,26 +203,41 @@ class _Scan:
             errors.append(error - (free @ error) @ free)
         return errors
 
-    def _columns(self, signals: list[Sketch], nums: np.ndarray, den: np.ndarray) -> Iterator[Any]:
+    def near(self, guess: Guess) -> list[np.ndarray]:
+        """For each record: what a guess adds to the output, and rows that span small changes."""
+        (nums, den), tables = self.sampled(guess.poles), []
+        stable, scales = mirrored(den), 1 / np.abs(guess.poles)
+        for (y, u, at_rest), _ in self.raw:
+            basis = _delayed(np.array([through(num, stable, u[0]) for num in nums]), guess.delay)
+            own = guess.num @ basis
+            start = () if at_rest else transient(stable, len(y))[1:]
+            changes = np.diff(own, prepend=0), *basis[1:], *_bank(own, scales)
+            tables.append(np.array([own, *changes, *start]))
+        return tables
+
+    def _columns(self, signals: list[_Signals], nums: np.ndarray, den: np.ndarray) -> Iterator[Any]:
         """For each record: the target, the regressors, and orthonormal rows that cost nothing."""
         stable = mirrored(den, 1 + 1e-6) if self.unstable else den
         if stable is not den:  # filter the error by den / stable, scaled to keep its size
             scale = np.linalg.norm(stable) / np.linalg.norm(den)
             den, nums = den * scale, nums * scale
-        for y, u, at_rest in signals:
-            y = y if stable is den else through(den, stable, y)
+        for (y, u, at_rest), spare in signals:
+            if stable is not den:
+                y, spare = through(den, stable, y), _orthonormal(through(den, stable, spare))
             basis = np.array([through(num, stable, u[0]) for num in nums])
             free = np.ones((1, len(y))) if at_rest else transient(stable, len(y))
             if self.form.integrates and not at_rest:
                 free[0] = np.arange(len(y))
-            yield y, basis, np.linalg.qr(free.T)[0].T
+            yield y, basis, np.linalg.qr(np.vstack([spare, free]).T)[0].T
 
 
-def _weighted(signal: Sketch, weighting: np.ndarray) -> Sketch:
-    """A record through a filter, less the first rows, for which the filter lacks the past."""
-    skip = 0 if signal.at_rest else min(len(weighting) - 1, len(signal.y) // 2)
-    y, u = (through(weighting, ONE, s)[..., skip:] for s in signal[:2])
-    return Sketch(y, u, signal.at_rest)
+def _orthonormal(rows: np.ndarray) -> np.ndarray:
+    """Orthonormal rows that span these."""
+    if not len(rows):
+        return rows
+    unit = rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300)
+    _, sizes, axes = np.linalg.svd(unit, full_matrices=False)
+    return axes[sizes > 1e-8]
 
 
 def _delayed(signals: np.ndarray, delay: int) -> np.ndarray:
@@ -197,24 +249,36 @@ def _cost(guess: Guess) -> float:
 
 
 def _varied(found: list[Guess]) -> list[Guess]:
-    """The first of the ranked guesses with other poles, and with other delays.
+    """The first of the ranked guesses with other poles, other delays, and other signs.
 
-    A zero in the right half plane, or a further lag, can pass for a longer delay.
+    A zero in the right half plane, or a further lag, can pass for a longer delay. So can a gain of
+    the wrong sign, if the input is periodic.
     """
-    kept = _different(found, _is_like)
-    late = _different(found, lambda one, other: abs(one.delay - other.delay) <= 2)
-    return kept + [guess for guess in late if not any(guess is other for other in kept)]
+    kept: list[Guess] = []
+    for is_like, most in ((_has_like_poles, 3), (_has_like_delay, 3), (_has_like_signs, 2)):
+        kept += [g for g in _different(found, is_like, most) if all(g is not k for k in kept)]
+    return kept
 
 
-def _different(found: list[Guess], is_like: Callable[[Guess, Guess], bool]) -> list[Guess]:
+def _different(
+    found: list[Guess], is_like: Callable[[Guess, Guess], bool], most: int
+) -> list[Guess]:
     kept: list[Guess] = []
     for guess in found:
-        if len(kept) < _KEPT and not any(is_like(guess, other) for other in kept):
+        if len(kept) < most and not any(is_like(guess, other) for other in kept):
             kept.append(guess)
     return kept
 
 
-def _is_like(one: Guess, other: Guess) -> bool:
+def _has_like_signs(one: Guess, other: Guess) -> bool:
+    return np.array_equal(one.num > 0, other.num > 0)
+
+
+def _has_like_delay(one: Guess, other: Guess) -> bool:
+    return abs(one.delay - other.delay) <= max(2, 0.2 * (one.delay + other.delay))
+
+
+def _has_like_poles(one: Guess, other: Guess) -> bool:
     first, second = np.sort_complex(one.poles), np.sort_complex(other.poles)
     near = np.all(np.abs(first - second) < 0.3 * np.abs(first + second))
     return bool(near and abs(one.delay - other.delay) <= 1)

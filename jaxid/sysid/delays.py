@@ -1,23 +1,20 @@
 """The search for continuous delays."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxid.base.parameters import as_names
 from jaxid.estimation.result import Fit
 from jaxid.solvers.status import Status
-from jaxid.sysid.options import Options
+from jaxid.sysid.continuous import Channels
+from jaxid.sysid.options import Options, is_stopped
 from jaxid.sysid.search import Search, gain
-
-if TYPE_CHECKING:
-    from jaxid.sysid.continuous import Channels
 
 _INSIDE = 1e-8  # of a sample: how far a delay is held under a whole number, to stay in its interval
 
 
-def delay_ranges(structure: "Channels", options: Options) -> np.ndarray:
+def delay_ranges(structure: Channels, options: Options) -> np.ndarray:
     """The least and the greatest delay that the options leave to each channel."""
     held, bounds = options.get("fixed"), options.get("bounds") or {}
     values = {**(options.get("p0") or {}), **(held if isinstance(held, Mapping) else {})}
@@ -33,7 +30,7 @@ def delay_ranges(structure: "Channels", options: Options) -> np.ndarray:
 class Delays:
     """The cost is smooth only while each delay stays between two samples, so they need care."""
 
-    def __init__(self, search: Search, structure: "Channels") -> None:
+    def __init__(self, search: Search, structure: Channels) -> None:
         self.search, self.structure, self.dt = search, structure, search.study.dt
         self.names = {pair: stem + "Td" for pair, form, stem in structure.each() if form.delayed}
         self.places = [search.layout.all_names.index(name) for name in self.names.values()]
@@ -48,10 +45,10 @@ class Delays:
                     values = fit._found.values.copy()
                     values[place] += direction * self.dt
                     fit, before = search.nearby(fit, values), fit
-                    if search.is_over(fit) or gain(before, fit) < 0.01:
+                    if is_stopped(fit) or gain(before, fit) < 0.01:
                         break
         lag = int(np.ceil(fit._found.values[self.places].max(initial=0) / self.dt - 0.01))
-        if not search.is_over(fit) and lag != search.lag:
+        if not is_stopped(fit) and lag != search.lag:
             search.pose(lag)
             fit = search.continued(fit)
         return fit
@@ -61,7 +58,7 @@ class Delays:
         for _ in range(2 * len(self.free) if fit.status == Status.STALLED else 0):
             samples = fit._found.values / self.dt
             corners = [k for k in self.free if abs(samples[k] - round(samples[k])) < 1e-3]
-            if not corners or self.search.is_over(fit):
+            if not corners or is_stopped(fit):
                 break
             sides = [
                 self._within(fit, corners, np.rint(samples[corners]) - side) for side in (0, 1)

@@ -1,7 +1,6 @@
 """ARX, AR and FIR models, whose least prediction error one regression gives, with no compiling."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,15 +11,13 @@ from jaxid.regression import linear
 from jaxid.regression.regressors import lagged
 from jaxid.sysid import regression
 from jaxid.sysid.options import Options, is_helped
+from jaxid.sysid.polynomials import Orders
 from jaxid.sysid.study import Study
-
-if TYPE_CHECKING:
-    from jaxid.sysid.polynomials import Orders
 
 Counts = Sequence[int]
 
 
-def applies(study: Study, orders: "Orders", options: Options) -> bool:
+def applies(study: Study, orders: Orders, options: Options) -> bool:
     """Whether the errors are linear in everything that is unknown."""
     return (
         orders.sizes.keys() <= {"a", "b"}
@@ -29,7 +26,7 @@ def applies(study: Study, orders: "Orders", options: Options) -> bool:
     )
 
 
-def solved(study: Study, orders: "Orders", task: Task) -> Fit:
+def solved(study: Study, orders: Orders, task: Task) -> Fit:
     """The fit. A free initial state explains the first samples exactly, so they are left out."""
     count, outputs = len(task.layout.names), study.outputs
     values, factor, squares = np.zeros(count), np.zeros((count, count)), np.zeros(outputs)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _LAGS = 6  # of each output. Each input has four times as many
 _JUMP = 7  # times the median change
+_SWITCHES = 12  # the fewest that can show a relay
 _CHANCE = 1e-5  # of finding feedback where there is none
 
 
@@ -21,11 +22,14 @@ def has_feedback(study: "Study") -> bool:
 
     Where the model has no feedthrough, the present output can only help through feedback too.
     An output also remembers the input's distant past, which foretells a designed input. So one that
-    is mostly held, has two levels, or repeats exactly is taken to be free.
+    is mostly held, has two levels, or repeats exactly is taken to be free, unless it is a relay's.
     """
     lags = min(_LAGS, study.count // (20 * (study.outputs + 4 * study.inputs)))
     inputs = np.concatenate([record.u for record in study.records]).T
     varied = [j for j, u in enumerate(inputs) if not _is_switched(u)]
+    longest = max(study.records, key=lambda record: len(record.y))
+    if any(_is_relay(u, y) and not _repeats(u) for u in longest.u.T for y in longest.y.T):
+        return True
     if not (lags and varied):
         return False
     # The floors discount the surprises of a smooth input, which a plant sees between samples too.
@@ -38,8 +42,7 @@ def has_feedback(study: "Study") -> bool:
         before, after = (_left(inner, n, study.inputs) for n in (count - study.outputs, count))
         present = _chances(inner, study, study.outputs, 0, 1e-3)
         chances = np.where(after < 0.9 * before, np.minimum(chances, present), chances)
-    longest = max((record.u for record in study.records), key=len)
-    return any(chances[j] < _CHANCE and not _repeats(longest[:, j]) for j in varied)
+    return any(chances[j] < _CHANCE and not _repeats(longest.u[:, j]) for j in varied)
 
 
 def _inner(study: "Study", lags: int, calm: bool) -> np.ndarray:
@@ -84,6 +87,22 @@ def _left(inner: np.ndarray, count: int, targets: int) -> np.ndarray:
 
 def _is_switched(u: np.ndarray) -> bool:
     return bool(np.mean(u[1:] != u[:-1]) < 0.25 or np.all((u == u.min()) | (u == u.max())))
+
+
+def _is_relay(u: np.ndarray, y: np.ndarray) -> bool:
+    """Whether `u` leaves each of two levels just as `y`, or its last value, passes a limit."""
+    high = u == u.max()
+    switches = high[1:] != high[:-1]
+    if np.count_nonzero(switches) < _SWITCHES or not np.all(high | (u == u.min())):
+        return False
+
+    def is_parted(seen: np.ndarray, level: np.ndarray) -> bool:
+        leaves, stays = seen[level & switches], seen[level & ~switches]
+        return len(stays) > 0 and (leaves.min() > stays.max() or leaves.max() < stays.min())
+
+    return any(
+        is_parted(seen, high[:-1]) and is_parted(seen, ~high[:-1]) for seen in (y[1:], y[:-1])
+    )
 
 
 def _repeats(u: np.ndarray) -> bool:

@@ -10,12 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxid.base.xla import namespace
 from jaxid.estimation.result import Fit
 from jaxid.models import predictor
 from jaxid.models.linear import LinearModel
 from jaxid.models.predictor import Track
 from jaxid.models.realisation import Realisation
 from jaxid.models.running import growth
+from jaxid.models.tracks import shared_length
 from jaxid.sysid import conclusion
 from jaxid.sysid.study import Study
 
@@ -83,6 +85,22 @@ class Signals(NamedTuple):
     mask: Any = None  # which parameters count, where one program serves many orders
     extras: Any = None  # attributes of the model that were fitted afterwards
 
+    @property
+    def span(self) -> Any:
+        """The number of rows of the longest track, without its padding."""
+        rows = namespace(self.tracks).arange(self.tracks.y.shape[1])[:, None]
+        return self.tracks.first.max() + (self.tracks.seen * rows).max()
+
+    def resized(self, count: int) -> "Signals":
+        """With only the first `count` samples, or with skipped ones added up to that number."""
+        if count == len(self.place):
+            return self
+        return self._replace(
+            place=resized(self.place, count, -1),
+            measured=resized(self.measured, count, 0),
+            t=resized(self.t, count, 0),
+        )
+
 
 @dataclasses.dataclass(frozen=True)
 class Predictor:
@@ -113,9 +131,10 @@ class Predictor:
         errors, spread, spare = jax.vmap(functools.partial(self._errors, system))(x.tracks)
         count = jnp.sum(x.tracks.seen)
         if guards := self._guards(p, system):
-            length = x.tracks.y.shape[1]
-            excess = sum(jnp.maximum(predictor.growth(m, length) - at, 0) for m, at in guards)
-            squares = jnp.sum(errors**2 * x.tracks.seen / x.tracks.variances[:, None])
+            span = x.span, x.tracks.y.shape[1]
+            excess = sum(jnp.maximum(predictor.soft_growth(m, *span) - at, 0) for m, at in guards)
+            seen = jnp.where(x.tracks.seen > 0, errors, 0)
+            squares = jnp.sum(seen**2 / x.tracks.variances[:, None])
             errors += spare * (2 * excess * jnp.sqrt(squares / count + 1e-300))
         if x.tracks.doubt is not None:
             # With this factor the sum of squares is the likelihood, though the variances differ.
@@ -131,9 +150,15 @@ class Predictor:
         """The system for `p`, as it is run."""
         return self.structure.system(p, self.dt).realise(self.dt, self.hold)
 
+    def is_on_edge(self, p: Any, x: Signals) -> bool:
+        """Whether the predictor for `p` is as near to instability as the barrier lets it come."""
+        with np.errstate(all="ignore"):
+            guards = self._guards(p, self.realise(p))
+        return any(np.isfinite(m).all() and growth(m, x.span) > at - 0.9 for m, at in guards)
+
     def signals(self, study: Study, lag: int, variances: np.ndarray) -> Signals:
         """A study's records for a system that looks `lag` samples back beyond its state."""
-        length = max(len(record.y) for record in study.records)
+        length = shared_length(max(len(record.y) for record in study.records))
         filtered = any(
             record.doubt is not None or (self.structure.has_noise and not record.complete)
             for record in study.records
@@ -187,10 +212,7 @@ class Predictor:
         return x.t
 
     def explain(self, p: Any, x: Signals) -> str:
-        length = x.tracks.y.shape[-2]
-        with np.errstate(all="ignore"):
-            guards = self._guards(p, self.realise(p))
-        if any(np.isfinite(m).all() and growth(m, length) > at - 0.9 for m, at in guards):
+        if self.is_on_edge(p, x):
             return (
                 "The predictor is on the edge of stability, a sign that the model does not suit "
                 "the data. Try other orders, or armax or ssest if the plant may be unstable."
@@ -217,6 +239,13 @@ class Predictor:
         noise = self.structure.noise_modes(p, system)
         guards = [(m, PLANT_GROWTH) for m in plant] + [(m, NOISE_GROWTH) for m in noise]
         return [guard for guard in guards if len(guard[0])]
+
+
+def resized(array: np.ndarray, count: int, filler: float) -> np.ndarray:
+    """The first `count` rows of `array`, with `filler` in any that it lacks."""
+    table = np.full((count, *array.shape[1:]), filler, array.dtype)
+    table[: len(array)] = array[:count]
+    return table
 
 
 def _end_to_end(study: Study) -> np.ndarray:

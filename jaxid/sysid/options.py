@@ -8,6 +8,8 @@ import numpy as np
 from jaxid.base.arrays import as_finite
 from jaxid.base.options import read_count
 from jaxid.base.parameters import Layout, as_names
+from jaxid.estimation.result import Fit
+from jaxid.solvers.status import Status
 
 
 class Options(TypedDict, total=False):
@@ -64,6 +66,17 @@ def checked(options: Options) -> Options:
 def is_helped(options: Options) -> bool:
     """Whether the user has supplied knowledge that can stand in for data."""
     return any(options.get(name) for name in ("prior", "ridge", "fixed"))
+
+
+def is_stopped(fit: Fit) -> bool:
+    """Whether the user has stopped the search."""
+    return fit.status == Status.INTERRUPTED
+
+
+def is_cut_short(fit: Fit, options: Options) -> bool:
+    """Whether the user has stopped the search, or limited it to the iterations that it took."""
+    limited = options.get("max_iterations") is not None
+    return is_stopped(fit) or (limited and fit.status == Status.MAX_ITERATIONS)
 
 
 def stated_values(layout: Layout, options: Options) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ from jaxid.base.options import read_count
 from jaxid.estimation.result import Fit
 from jaxid.models.data import Data
 from jaxid.models.polynomial import Polynomial
-from jaxid.sysid import polynomials, regression
+from jaxid.sysid import polynomial_search, regression
 from jaxid.sysid.options import Options
 from jaxid.sysid.polynomials import Orders
 from jaxid.sysid.records import Records, identified
@@ -49,13 +49,11 @@ def polyest(
 
     def estimator(study: Study, options: Options) -> Fit:
         orders = study.precedent or Orders.read(study, na, nb, nc, nd, nf, nk)
-        study.direct = 0 in orders.delays
-        if not (study.precedent or orders.has_noise) and (
-            study.feedback if feedback is None else feedback
-        ):
+        study.expect(direct=0 in orders.delays, feedback=feedback)
+        if not (study.precedent or orders.has_noise) and study.feedback:
             orders.require(study, options)
-            orders = polynomials.with_noise_model(study, orders)
-        return polynomials.estimate(study, orders, options)
+            orders = polynomial_search.with_noise_model(study, orders)
+        return polynomial_search.estimate(study, orders, options)
 
     return identified(data, estimator, options)
 

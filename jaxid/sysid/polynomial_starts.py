@@ -2,34 +2,22 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxid.models.realisation import monic
 from jaxid.regression.regressors import lagged
 from jaxid.sysid import regression
+from jaxid.sysid.polynomials import Orders, Row
 from jaxid.sysid.regression import ONE, mirrored, pieces, regressed, through
 from jaxid.sysid.study import LongModel, Sketch, Study
-
-if TYPE_CHECKING:
-    from jaxid.sysid.polynomials import Orders
 
 _ITERATIONS = 5
 _PREFILTERS = (0.0, 0.7, 0.93, 0.99, -0.6)  # poles from which the iterations begin
 
 
-class Row(NamedTuple):
-    """The coefficients of one output's equation."""
-
-    a: list[np.ndarray]
-    b: list[np.ndarray]
-    f: list[np.ndarray]
-    c: np.ndarray
-    d: np.ndarray
-
-
-def starts(study: Study, orders: "Orders") -> Iterator[Any]:
+def starts(study: Study, orders: Orders) -> Iterator[Any]:
     """Parameters to start from, the likeliest first. Each is worked out on demand."""
     rows = [_distinct(_Equation(study, orders, i).starts()) for i in range(study.outputs)]
     first = [next(row) for row in rows]
@@ -78,7 +66,7 @@ def _distinct(rows: Iterator[Row]) -> Iterator[Row]:
 class _Equation:
     """The regressions for one output."""
 
-    def __init__(self, study: Study, orders: "Orders", i: int) -> None:
+    def __init__(self, study: Study, orders: Orders, i: int) -> None:
         self.study, self.orders, self.i = study, orders, i
         self.na, self.nb, self.nf, self.nk = orders.na[i], orders.nb[i], orders.nf[i], orders.nk[i]
         self.nc, self.nd = orders.nc[i], orders.nd[i]
@@ -201,7 +189,7 @@ class _Equation:
         return series
 
 
-def noise_orders(study: Study, orders: "Orders") -> list[tuple[int, int]]:
+def noise_orders(study: Study, orders: Orders) -> list[tuple[int, int]]:
     """For each output, the nc and nd that suit what a first estimate of the plant leaves."""
     equations = [_Equation(study, orders, i) for i in range(study.outputs)]
     return [regression.arma_orders(e.disturbance(next(e.starts()))) for e in equations]

@@ -1,27 +1,32 @@
-"""The polynomial family: its orders, and how a member is estimated."""
+"""The polynomial family, as a structure with its orders."""
 
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxid.estimation.result import Fit
 from jaxid.models.nesting import nested, read_counts, unnested
 from jaxid.models.polynomial import Polynomial, common_lags
 from jaxid.models.predictor import Track
 from jaxid.models.realisation import Realisation, companion
-from jaxid.sysid import direct, polynomial_starts
 from jaxid.sysid.objective import Structure
 from jaxid.sysid.options import Options, is_helped
-from jaxid.sysid.polynomial_starts import Row
 from jaxid.sysid.regression import ONE, through
-from jaxid.sysid.search import Search
 from jaxid.sysid.study import LONG, LongModel, Study
 
 Counts = tuple[tuple[int, ...], ...]
-_CLEAR = 4  # standard errors
+
+
+class Row(NamedTuple):
+    """The coefficients of one output's equation."""
+
+    a: list[np.ndarray]
+    b: list[np.ndarray]
+    f: list[np.ndarray]
+    c: np.ndarray
+    d: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,33 +155,6 @@ class Orders(Structure):
             columns = zip(zip(*self.nb, strict=True), zip(*self.nf, strict=True), strict=True)
             needs = [max(map(sum, zip(*pair, strict=True))) for pair in columns]
             study.require_excitation(needs, options.get("offset", True))
-
-
-def estimate(study: Study, orders: Orders, options: Options) -> Fit:
-    """The member with the least prediction error."""
-    orders.require(study, options)
-    unstable = "f" in orders.sizes and study.unstable
-    search = Search(study, orders, orders.filled(), options, unstable=unstable)
-    if direct.applies(study, orders, options):
-        return search.finish(direct.solved(study, orders, search.pose(orders.lag)))
-    long = orders.long_model(study)
-    search.pose(orders.lag, long.variances)
-    starts = polynomial_starts.starts(study, orders)
-    fit = search.best(starts, functools.partial(is_beyond_doubt, long, orders))
-    return search.finish(search.refined(fit))
-
-
-def with_noise_model(study: Study, orders: Orders) -> Orders:
-    """`orders` with a C and a D, without which an estimate in closed loop is biased."""
-    nc, nd = zip(*polynomial_starts.noise_orders(study, orders), strict=True)
-    return dataclasses.replace(orders, nc=nc, nd=nd)
-
-
-def is_beyond_doubt(long: LongModel, orders: Orders, fit: Fit) -> bool:
-    """Whether a fit predicts as well as the long model, with no coefficient to spare."""
-    last = np.cumsum([n for table in orders.sizes.values() for row in table for n in row if n]) - 1
-    clear = np.abs(fit._found.values[last]) >= _CLEAR * fit._errors[last]
-    return fit.success and bool(clear.all()) and long.is_matched(fit)
 
 
 def _table(p: Any, name: str, rows: int, columns: int) -> list[list[Any]]:

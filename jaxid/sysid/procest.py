@@ -15,7 +15,7 @@ from jaxid.models.data import read_hold
 from jaxid.models.nesting import read_counts, read_table
 from jaxid.models.predictor import Track
 from jaxid.models.transfer import TransferFunction
-from jaxid.sysid import continuous
+from jaxid.sysid import continuous_search
 from jaxid.sysid.continuous import Channels
 from jaxid.sysid.forms import Coefficients, Process
 from jaxid.sysid.options import Options, knowing
@@ -60,7 +60,7 @@ def procest(
     def estimator(study: Study, options: Options) -> Fit:
         names = read_table(structure, "structure", study.outputs, study.inputs or 1)
         forms = [[None if name is None else Process.named(name) for name in row] for row in names]
-        return continuous.estimate(study, forms, disturbance, focus, options)
+        return continuous_search.estimate(study, forms, disturbance, focus, options)
 
     return identified(data, estimator, options, continuous=True)
 
@@ -98,7 +98,7 @@ def tfest(
         forms = np.vectorize(Coefficients, [object])(below, above, delays != 0).tolist()
         channels = Channels(forms, ()).each()
         known = {stem + "Td": delays[pair] for pair, _, stem in channels if delays[pair] > 0}
-        return continuous.estimate(study, forms, disturbance, focus, knowing(options, known))
+        return continuous_search.estimate(study, forms, disturbance, focus, knowing(options, known))
 
     return identified(data, estimator, options, continuous=True)
 

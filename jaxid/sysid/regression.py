@@ -8,6 +8,7 @@ import numpy as np
 from jaxid.models.realisation import companion, monic
 from jaxid.regression import linear
 from jaxid.regression.regressors import lagged
+from jaxid.uncertainty.residuals import autocorrelation, whiteness
 
 Table = Sequence[np.ndarray]  # one record's signals: views, each of some signals by samples
 
@@ -71,9 +72,13 @@ def through(num: np.ndarray, den: np.ndarray, signal: np.ndarray) -> np.ndarray:
     """`signal` filtered by num / den, in rising powers of the delay, from rest."""
     from scipy.signal import lfilter
 
-    if len(den) == 1 and signal.ndim == 1:
-        return np.convolve(signal, num)[: len(signal)] if len(num) else 0 * signal
-    return lfilter(num if len(num) else [0.0], den, signal)
+    if not (len(num) and signal.size):
+        return 0 * signal
+    if len(den) > 1:
+        return lfilter(num, den, signal)
+    if signal.ndim > 1:
+        return np.array([through(num, den, row) for row in signal])
+    return np.convolve(signal, num)[: len(signal)]
 
 
 def transient(den: np.ndarray, length: int) -> np.ndarray:
@@ -109,6 +114,13 @@ def autoregression(series: Sequence[np.ndarray], most: int) -> tuple[list[np.nda
         polynomials.append(last + reflection * last[::-1])
         variances.append(variances[-1] * (1 - reflection**2))
     return polynomials, np.array(variances)
+
+
+def is_white(series: np.ndarray) -> bool:
+    """Whether a series, in which NaN is a gap, shows no clear autocorrelation."""
+    count = int(np.sum(~np.isnan(series)))
+    chances = whiteness(autocorrelation(series, min(30, count // 8)), count)
+    return bool(chances.min(initial=1) > 1e-4)
 
 
 def whitener(series: Sequence[np.ndarray]) -> tuple[np.ndarray, float]:

@@ -12,6 +12,7 @@ from jaxid.models.linear import LinearModel
 from jaxid.regression.regressors import lagged
 from jaxid.sysid import regression
 from jaxid.sysid.validation import linear_model
+from jaxid.uncertainty.residuals import autocorrelation, whiteness
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -84,7 +85,7 @@ def residual_tests(
     data: Data | list[Data], model: Any, *, lags: int = 25, level: float = 0.99
 ) -> ResidualTests:
     """Test whether a model's prediction errors are white, and independent of the input."""
-    from scipy.special import chdtrc, ndtri
+    from scipy.special import ndtri
 
     records, system = read_records(data), linear_model(model)
     level = read_level(level)
@@ -94,18 +95,14 @@ def residual_tests(
     errors, inputs = (_joined(records, table, lags) for table in _errors(records, system))
     counts = np.sum(~np.isnan(errors), axis=1)
     errors, inputs = (np.nan_to_num(s - np.nanmean(s, 1, keepdims=True)) for s in (errors, inputs))
-    auto = np.array([_correlation(e, e, lags)[lags + 1 :] for e in errors]).T
-    cross, spread = (
-        np.zeros((2 * lags + 1, len(errors), len(inputs))),
-        np.ones((len(errors), len(inputs))),
-    )
-    chances = spread.copy()
+    auto = np.array([autocorrelation(e, lags) for e in errors]).T
+    cross = np.zeros((2 * lags + 1, len(errors), len(inputs)))
+    spread, chances = np.ones((2, len(errors), len(inputs)))
     for i, j in np.ndindex(spread.shape):
         e, u = errors[i], inputs[j]
         cross[:, i, j] = _correlation(e, u, lags)
         spread[i, j] = max(_correlation(e, e, lags) @ _correlation(u, u, lags), 1e-12)  # Bartlett's
         chances[i, j] = _independence(e, u, lags, counts[i])
-    weights = counts * (counts + 2) / np.maximum(counts - np.arange(1, lags + 1)[:, None], 1)
     quantile = ndtri((1 + level) / 2)
     return ResidualTests(
         records[0].y_names,
@@ -116,7 +113,7 @@ def residual_tests(
         cross,
         quantile / np.sqrt(counts),
         quantile * np.sqrt(spread / counts[:, None]),
-        chdtrc(lags, np.sum(weights * auto**2, axis=0)),  # Ljung and Box
+        np.array([whiteness(*pair)[-1] for pair in zip(auto.T, counts, strict=True)]),
         chances,
     )
 

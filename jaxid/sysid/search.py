@@ -11,17 +11,19 @@ from jaxid.base import xla
 from jaxid.base.parameters import as_names, flatten_parameters, layout_of
 from jaxid.estimation.fitting import posed
 from jaxid.estimation.result import Fit, attempted
-from jaxid.estimation.task import Task
+from jaxid.estimation.task import BatchAxis, Task, read_inputs
+from jaxid.models.tracks import shared_length
 from jaxid.solvers import methods
 from jaxid.solvers.status import Status
-from jaxid.sysid.objective import Predictor, Signals, Structure
-from jaxid.sysid.options import Options, merged_bounds, stated_values
+from jaxid.sysid.objective import Predictor, Signals, Structure, resized
+from jaxid.sysid.options import Options, is_cut_short, is_stopped, merged_bounds, stated_values
 from jaxid.sysid.study import Study
 
 _TOLERANCE, _ROUGH = 1e-4, 1e-2  # in standard errors: for the answer, and for a rival start
 _HEAT, _FINAL = 12, 60  # iterations
 _LEADERS = 3
 _BETTER = 0.01  # in -2 log-likelihood
+_UNFINISHED = Status.MAX_ITERATIONS, Status.STALLED
 _ROUNDS = 30  # of going on
 _NEARLY = 0.2  # in the logarithm of the variance
 
@@ -54,6 +56,7 @@ class Search:
         tree, leaves = flatten_parameters(like)
         self.layout = layout_of(tree, [leaf.shape for leaf in leaves], self.fixed, self.log)
         self.given, self.known = stated_values(self.layout, options)
+        self.y = study.y[:, 0] if model.flat else study.y
         self.lag, self.variances = 0, np.ones(study.outputs)
         self._is_automatic = options.get("method") in ("auto", None)
         self._leaders: list[Fit] = []
@@ -72,10 +75,11 @@ class Search:
         if ridge := options.get("ridge"):
             spread, centre = np.sqrt(self.variances.mean() / ridge), np.nan_to_num(self.given)
             prior = {self.layout.all_names[i]: (centre[i], spread) for i in self.layout.free}
+        count = shared_length(len(self.y))
         self.task = posed(
             model,
-            x,
-            self.study.y[:, 0] if model.flat else self.study.y,
+            x.resized(count),
+            resized(self.y, count, np.nan),
             self.like,
             noise="shared" if self.study.outputs == 1 else "per_output",
             prior=prior,
@@ -98,12 +102,11 @@ class Search:
         limits = task.limits
         if self.options.get("max_iterations") is None and self._is_automatic:
             limits = limits._replace(max_iterations=min(limits.max_iterations, most))
-        task.values, task.limits = (
-            values,
-            limits._replace(gradient=max(_ROUGH, limits.gradient)) if rough else limits,
-        )
+        if rough:
+            limits = limits._replace(gradient=max(_ROUGH, limits.gradient))
+        task.values, task.limits = values, limits
         with xla.precision():
-            return attempted(task, self.options.get("progress"))
+            return attempted(task, self.options.get("progress"), keep_cov=not rough)
 
     def best(self, starts: Iterable[Any], enough: Callable[[Fit], bool] = lambda _: False) -> Fit:
         """The best fit from the starts, which are tried until one is `enough`.
@@ -118,7 +121,7 @@ class Search:
             except ValueError as error:  # the predictor overflows from this start
                 errors.append(error)
                 continue
-            if self.is_over(heats[-1]):
+            if is_stopped(heats[-1]):
                 return _stopped(min(heats, key=_cost))
             if len(heats) == 1 and enough(heats[0]):
                 return heats[0]
@@ -134,11 +137,11 @@ class Search:
 
     def challenge(self, best: Fit | None, rival: Fit) -> Fit:
         """The better of `best` and what a rough fit comes to."""
-        if best is not None and self.is_over(best):
+        if best is not None and is_stopped(best):
             return best
-        if rival.status == Status.MAX_ITERATIONS and not self.is_cut_short(rival):
+        if rival.status == Status.MAX_ITERATIONS and not is_cut_short(rival, self.options):
             rival = self.continued(rival, rough=True)
-        if self.is_over(rival):
+        if is_stopped(rival):
             return _stopped(min(best or rival, rival, key=_cost))
         if best is not None and gain(best, rival) < (_BETTER if best.success else -_BETTER):
             return best
@@ -149,14 +152,9 @@ class Search:
         """The better of `best` and a fit from `values`."""
         return self.challenge(best, self.attempt(values, True, _HEAT))
 
-    def is_over(self, fit: Fit) -> bool:
-        """Whether the user has stopped the search."""
-        return fit.status == Status.INTERRUPTED
-
-    def is_cut_short(self, fit: Fit) -> bool:
-        """Whether the user has stopped the search, or limited it to the iterations that it took."""
-        limited = self.options.get("max_iterations") is not None
-        return self.is_over(fit) or (limited and fit.status == Status.MAX_ITERATIONS)
+    def is_on_edge(self, fit: Fit) -> bool:
+        """Whether a fit stands against the barrier of stability."""
+        return self.model.is_on_edge(fit.params, self.task.x.build())
 
     def continued(self, fit: Fit, rough: bool = False, most: float = _FINAL, **changes: Any) -> Fit:
         """Another run from where `fit` stands."""
@@ -169,21 +167,24 @@ class Search:
         One that ends against the barrier of stability gives way to a minimum nearly as low.
         """
         fit = self._ended(fit)
-        if fit.success or self.is_cut_short(fit) or not self._is_on_edge(fit):
+        if fit.success or is_cut_short(fit, self.options) or not self.is_on_edge(fit):
             return fit
         task = self.task
-        for other in [other for other in self._leaders if not self._is_on_edge(other)][:2]:
+        for other in [other for other in self._leaders if not self.is_on_edge(other)][:2]:
             other = self._ended(self.continued(other))
             if other.success and gain(other, fit) < _NEARLY * fit.nobs:
                 return other
         self.task = task
         return fit
 
-    def finish(self, fit: Fit) -> Fit:
-        """`fit` as the user gets it, but for the warning."""
-        return self.model.amend(
-            Fit(dataclasses.replace(self.task, values=fit._task.values), fit._found)
+    def finish(self, fit: Fit, extras: Any = None) -> Fit:
+        """`fit` as the user gets it, but for the warning. `extras` are attributes of its model."""
+        x = self.task.x.build().resized(len(self.y))._replace(extras=extras)
+        inputs = read_inputs(x, self.task.x.reading, BatchAxis((), None))
+        task = dataclasses.replace(
+            self.task, x=inputs, y=self.y, values=fit._task.values, _traced={}
         )
+        return self.model.amend(Fit(task, fit._found))
 
     def _ended(self, fit: Fit) -> Fit:
         """Go on while that gains anything, with the predictor at the noise levels that it shows."""
@@ -192,28 +193,23 @@ class Search:
         for _ in range(_ROUNDS):
             variances = np.atleast_1d(fit.noise) ** 2
             is_stale = adapts and not np.allclose(self._floored(variances), self.variances, 1e-3, 0)
-            if self.is_cut_short(fit) or not (is_stale or fit.status == Status.MAX_ITERATIONS):
+            if is_cut_short(fit, self.options) or not (
+                is_stale or fit.status == Status.MAX_ITERATIONS
+            ):
                 break
             if is_stale:
                 self.pose(self.lag, variances)
             fit, before = self.continued(fit, fit.iterations > 4 * _FINAL), fit
-            if not is_stale and gain(before, fit) < 0.5 and self._is_on_edge(fit):
+            if not is_stale and gain(before, fit) < 0.5 and self.is_on_edge(fit):
                 break
-        is_free = self._is_automatic and not self.is_cut_short(fit)
-        if (
-            is_free
-            and fit.status in (Status.MAX_ITERATIONS, Status.STALLED)
-            and self._is_on_edge(fit)
-        ):
+        may_go_on = self._is_automatic and not is_cut_short(fit, self.options)
+        if may_go_on and fit.status in _UNFINISHED and self.is_on_edge(fit):
             # Gauss-Newton's model lacks the barrier's own curvature, which secants learn.
             other = self.continued(fit, True, 2 * _FINAL, method=methods.bfgs())
             fit = other if other.success or gain(fit, other) > 0 else fit
         if fit.status == Status.STALLED and self.options.get("tol") is None:
             fit = self.continued(fit, rough=True)  # rounding may hide the last digits
         return fit
-
-    def _is_on_edge(self, fit: Fit) -> bool:
-        return bool(self.model.explain(fit.params, self.task.x.build()))
 
     def _floored(self, variances: np.ndarray) -> np.ndarray:
         return np.maximum(variances, (1e-8 * self.study.size) ** 2 + 1e-200)

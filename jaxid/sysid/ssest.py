@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any, Unpack
 
@@ -12,9 +13,9 @@ from jaxid.base.options import read_choice, read_count
 from jaxid.estimation.result import Fit
 from jaxid.models.innovations import Innovations
 from jaxid.models.realisation import Realisation
-from jaxid.sysid import polynomial_starts
+from jaxid.sysid import conclusion, polynomial_starts
 from jaxid.sysid.objective import Structure
-from jaxid.sysid.options import Options
+from jaxid.sysid.options import Options, is_cut_short, is_helped
 from jaxid.sysid.polynomials import Orders
 from jaxid.sysid.records import Records, identified
 from jaxid.sysid.search import Search
@@ -42,7 +43,8 @@ def ssest(
         order: The number of states. By default BIC chooses it, up to 10, and it is lowered if
             the search then fails.
         nk: The delay of the inputs, in samples. Only 0 gives the model a D.
-        focus: "prediction", or "simulation" for a model with no K.
+        focus: "prediction", or "simulation" for a model with no K. That is also the result
+            where the best K lies on the edge of stability, and the errors are white without it.
         options: `offset`, `initial`, `p0`, `fixed`, `bounds` and the others of `Options`.
     """
     read_choice(focus, "focus", ("prediction", "simulation"))
@@ -52,30 +54,51 @@ def ssest(
     if not most:
         raise ValueError("order must be 1 or more. For a model with no state, use fir.")
 
-    def estimator(study: Study, options: Options, most: int = most) -> Fit:
-        least = -(-(1 if chooses else most) // study.outputs)
-        study.require(least * (2 * study.outputs + study.inputs) * 2, 2 * least, nk)
-        study.require_excitation([least] * study.inputs, options.get("offset", True))
-        subspace = Subspace(study, nk, max(3 * least + 3, LONG))
-        if subspace.past < least:
-            raise ValueError(
-                f"The record is too short: {study.count} samples let the subspace start look "
-                f"{subspace.past} back, but this order needs {least}. Lower it, or record more."
-            )
-        n = study.precedent.states if study.precedent else subspace.order(most) if chooses else most
-        noise = focus == "prediction"
-        first = subspace.model(n, max(subspace.past // 2, -(-n // study.outputs)), noise)
-        structure = study.precedent or _canonical(_depths(first, study), study.inputs, nk, noise)
-        starts = _starts(study, structure, subspace, first)
-        search = Search(study, structure, structure.like, options, fixed=structure.fixed)
-        search.pose(max(nk - 1, 0), subspace.long.variances)
-        fit = search.best(starts, lambda fit: fit.success and subspace.long.is_matched(fit))
-        fit = search.refined(fit)
-        if chooses and n > 1 and not (fit.success or study.precedent or search.is_cut_short(fit)):
-            return estimator(study, options, 2 * n // 3)  # spare states leave no clear minimum
-        return search.finish(fit)
+    def estimator(study: Study, options: Options) -> Fit:
+        subspace = _subspace(study, 1 if chooses else most, nk, options)
+        if study.precedent:
+            return _estimate(subspace, study.precedent.states, nk, focus, options)
+        fit = _estimate(
+            subspace, n := subspace.order(most) if chooses else most, nk, focus, options
+        )
+        # Spare states leave no clear minimum.
+        while chooses and n > 1 and not (fit.success or is_cut_short(fit, options)):
+            fit = _estimate(subspace, n := subspace.order(2 * n // 3), nk, focus, options)
+        return fit
 
     return identified(data, estimator, options)
+
+
+def _subspace(study: Study, order: int, nk: int, options: Options) -> Subspace:
+    """The start of any model of this order or more, if the records are long and rich enough."""
+    least = -(-order // study.outputs)
+    study.require(least * (2 * study.outputs + study.inputs) * 2, 2 * least, nk)
+    study.require_excitation([least] * study.inputs, options.get("offset", True))
+    subspace = Subspace(study, nk, max(3 * least + 3, LONG))
+    if subspace.past < least:
+        raise ValueError(
+            f"The record is too short: {study.count} samples let the subspace start look "
+            f"{subspace.past} back, but this order needs {least}. Lower it, or record more."
+        )
+    return subspace
+
+
+def _estimate(subspace: Subspace, order: int, nk: int, focus: str, options: Options) -> Fit:
+    study, long, noise = subspace.study, subspace.long, focus == "prediction"
+    first = subspace.model(order, max(subspace.past // 2, -(-order // study.outputs)), noise)
+    form = study.precedent or _canonical(_depths(first, study), study.inputs, nk, noise)
+    search = Search(study, form, form.like, options, fixed=form.fixed)
+    search.pose(max(nk - 1, 0), long.variances)
+    fit = search.best(_starts(form, subspace, first), lambda f: f.success and long.is_matched(f))
+    is_stated = is_helped(options) or options.get("p0") or options.get("bounds")
+    is_open = noise and study.inputs and not (is_stated or study.precedent)
+    if is_open and not is_cut_short(fit, options) and search.is_on_edge(fit):
+        # White noise on a slow plant draws the predictor's poles to the unit circle, where its
+        # free initial state fits the noise. The model that such data show has no K.
+        plain = _estimate(subspace, order, nk, "simulation", options)
+        if plain.success and conclusion.leaves_white(plain):
+            return plain
+    return search.finish(search.refined(fit))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,13 +187,13 @@ class Canonical(Structure):
 _canonical = functools.lru_cache(Canonical)  # so that its pattern is worked out once
 
 
-def _starts(
-    study: Study, form: Canonical, subspace: Subspace, first: Matrices
-) -> Iterator[Matrices]:
-    yield form.parameters(first)
-    for found in _rivals(study, form, subspace):
+def _starts(form: Canonical, subspace: Subspace, first: Matrices) -> Iterator[Matrices]:
+    study = subspace.study
+    for found in itertools.chain([first], _rivals(study, form, subspace)):
         with contextlib.suppress(np.linalg.LinAlgError):  # this form cannot hold that model
             yield form.parameters(found)
+    if not study.sketches[0].y.any(axis=1).all():  # a constant output shows no state at all
+        yield {name: np.nan_to_num(like) for name, like in form.like.items()}
 
 
 def _rivals(study: Study, form: Canonical, subspace: Subspace) -> Iterator[Matrices]:

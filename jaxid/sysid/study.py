@@ -68,9 +68,7 @@ class Study:
         self.is_even = all(r.grid and abs(r.grid.dt / self.dt - 1) < 0.01 for r in self.data)
         self.records = [tracks.on_grid(record, self.dt, initial) for record in self.data]
         self.length = sum(len(record.y) for record in self.records)
-        self.direct = (
-            True  # whether the model may have feedthrough. An estimator that knows says so
-        )
+        self.direct = True  # whether the model may have feedthrough
         self._long: dict[tuple[int, ...], LongModel] = {}
 
     @functools.cached_property
@@ -85,15 +83,24 @@ class Study:
             sketches.append(Sketch(y, u, record.at_rest))
         return sketches
 
+    def expect(self, direct: bool, feedback: bool | None = None) -> None:
+        """State whether the model has feedthrough, and whether there is feedback, if known."""
+        self.direct = direct
+        if feedback is not None:
+            self.feedback = feedback
+
     def require(self, unknowns: int, states: int, delay: int = 0) -> None:
         """Raise unless there are more samples than one output has unknowns."""
         free = sum(not record.at_rest for record in self.records)
         needed = unknowns + free * states + len(self.records) * (delay + 1)
         if self.count <= needed:
+            advice = "Lower the orders, or record for longer."
+            if self.count < self.outputs:
+                advice = f"It has {self.outputs} outputs: time must run along the first axis."
             raise ValueError(
                 f"The record is too short: it has {counted(self.count, 'usable sample')}, but "
                 f"this model needs more than {needed}, for {counted(unknowns, 'parameter')}, its "
-                "delay, its initial state and an offset. Lower the orders, or record for longer."
+                f"delay, its initial state and an offset. {advice}"
             )
 
     def require_excitation(self, orders: Any, offset: bool) -> None:

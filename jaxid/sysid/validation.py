@@ -154,10 +154,10 @@ def _default_horizon(records: list[Data], model: LinearModel) -> int | None:
     if not model.inputs:
         return 1
     poles, span = model.poles().astype(complex), max(np.ptp(record.t) for record in records)
-    rates = poles.real if model.dt is None else np.log(np.abs(poles) + 1e-300) / model.dt
-    growth = span * rates.max(initial=-np.inf)
-    if growth > 0.1:
+    rates = span * (poles if model.dt is None else np.log(poles + 1e-300) / model.dt)
+    if rates.real.max(initial=0) > 0.1:
         return 1
     # Feedback hides an integrator's drift, which the smallest error lets loose in a simulation.
-    drifts = growth > -running.MOST_GROWTH and Study(records, "auto", model.dt is None).feedback
+    integrates = np.any(np.abs(rates) < running.MOST_GROWTH)
+    drifts = integrates and Study(records, "auto", model.dt is None).feedback
     return 1 if drifts else None

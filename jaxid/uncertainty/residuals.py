@@ -29,7 +29,17 @@ def p_values(residuals: np.ndarray, fitted: np.ndarray) -> dict[str, float]:
 def autocorrelation(residuals: np.ndarray, lags: int) -> np.ndarray:
     """At lags from 1. NaN is a gap."""
     centred = np.nan_to_num(residuals - np.nanmean(residuals))
-    return np.array([centred[k:] @ centred[:-k] for k in range(1, lags + 1)]) / (centred @ centred)
+    squares = centred @ centred or 1.0
+    return np.array([centred[k:] @ centred[:-k] for k in range(1, lags + 1)]) / squares
+
+
+def whiteness(correlations: np.ndarray, count: int) -> np.ndarray:
+    """Ljung and Box's chance of autocorrelations this large in `count` samples, up to each lag."""
+    from scipy.special import chdtrc
+
+    lags = np.arange(1, len(correlations) + 1)
+    terms = count * (count + 2.0) * correlations**2 / np.maximum(count - lags, 1)
+    return chdtrc(lags, np.cumsum(terms))
 
 
 def _tests(residuals: np.ndarray, fitted: np.ndarray) -> list[float]:
@@ -39,12 +49,9 @@ def _tests(residuals: np.ndarray, fitted: np.ndarray) -> list[float]:
     pairs = 2.0 * above.sum() * (count - above.sum())  # Wald and Wolfowitz
     spread = np.sqrt(max(pairs * (pairs - count), 1) / (count**2 * (count - 1.0)))
     runs = stats.norm.cdf((np.sum(above[1:] != above[:-1]) + 0.5 - pairs / count) / spread)
-    lags = np.arange(1, min(10, count // 4) + 1)  # Ljung and Box
-    squares = (
-        count * (count + 2.0) * np.sum(autocorrelation(residuals, len(lags)) ** 2 / (count - lags))
-    )
+    white = whiteness(autocorrelation(residuals, min(10, count // 4)), count)[-1]
     normal = stats.shapiro(residuals) if count <= 5000 else stats.normaltest(residuals)
     sizes = np.abs(residuals)
     varies = np.ptp(np.abs(fitted)) > 0 and np.ptp(sizes) > 0
     even = stats.spearmanr(sizes, np.abs(fitted)).pvalue if varies else 1.0
-    return [runs, stats.chi2.sf(squares, len(lags)), normal.pvalue, even]
+    return [runs, white, normal.pvalue, even]

@@ -30,7 +30,7 @@ def test_an_open_loop_is_not_taken_for_a_closed_one():
         noise = lfilter([0.1], [1, -0.95], np.random.default_rng(seed).normal(size=1000))
         for u in [*inputs, jaxid.random_gaussian(1000, band=(0, 0.8), seed=seed + 99)]:
             study = Study(Data(lfilter([0, 1], [1, -0.9], u) + noise, u), "auto")
-            study.direct = False
+            study.expect(direct=False)
             assert not study.feedback
 
 
@@ -41,6 +41,19 @@ def test_feedback_within_a_sample_is_detected_under_a_held_setpoint():
     )
     y = lfilter([0, 0.05], [1, -0.85], r) + lfilter([1, -0.9], [1, -0.85], v)
     assert "d" in jaxid.oe(Data(y, r - y), 1, 1).params
+
+
+def test_a_relay_is_feedback():
+    v = lfilter([0.1], [1, -0.95], np.random.default_rng(0).normal(size=1000))
+    y, u, state = np.zeros(1000), np.ones(1000), 0.0
+    for k in range(1000):
+        y[k] = state + v[k]
+        u[k] = u[k - 1] if abs(y[k]) < 0.3 else -np.sign(y[k])
+        state = 0.9 * state + 0.1 * u[k]
+    fit = jaxid.oe(Data(y, u), 1, 1)
+    assert "d" in fit.params
+    assert abs(fit.params["f"][0] + 0.9) < 3 * fit.stderr["f"][0]
+    assert "d" not in jaxid.oe(Data(y, u), 1, 1, feedback=False).params
 
 
 def test_a_process_model_gains_a_disturbance():

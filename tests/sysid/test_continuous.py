@@ -97,6 +97,9 @@ def test_servo_axis():
     position = procest(Data(9 + response([3], [20, 1, 0]) + E, U + 0.2, dt=0.001), "P1I")
     assert distance(position, Kp=3000, Tp1=0.02) < 3
     assert position.model.u0 == pytest.approx(0.2, abs=1e-3)
+    square = np.sign(np.sin((np.arange(N) + 0.5) / 25))
+    swung = procest(Data(response([3], [20, 1, 0], u=square) + E, square, dt=0.001), "P1I")
+    assert distance(swung, Kp=3000, Tp1=0.02) < 3
     backward = signal.lfilter([3 / 21], [1, -20 / 21], U)
     discrete = jaxid.arx(Data(backward, U), 1, 1, nk=0).params
     assert np.allclose([*discrete["a"], *discrete["b"]], [-20 / 21, 3 / 21])
@@ -140,6 +143,33 @@ def test_a_structure_for_each_pair():
     assert first == pytest.approx({"Kp": 2, "Tp1": 5, "Td": 3.7}, rel=0.02)
     assert second == pytest.approx({"Kp": -1, "Tp1": 30}, rel=0.1)
     assert (none, static) == ({}, pytest.approx({"Kp": 400}, rel=0.03))
+
+
+def test_slow_inputs_are_told_apart():
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        pulse = jaxid.steps(N, [0, 1, 0], at=[100, 250])
+        wander = signal.lfilter([0.02], np.poly([0.95, 0.9]), rng.normal(size=N))
+        y = response([2], [40, 1], 24, pulse) + response([-3], [70, 1], u=wander) + 0.02 * E
+        u = np.c_[pulse, wander]
+        fit = procest(Data(np.c_[y, 4 * wander + E], u), [["P1D", "P1"], [None, "P0"]])
+        first, second = fit.params["G"][0]
+        assert first == pytest.approx({"Kp": 2, "Tp1": 40, "Td": 24}, rel=0.02)
+        assert second == pytest.approx({"Kp": -3, "Tp1": 70}, rel=0.02)
+
+
+def test_one_sine_shows_the_plant_if_its_start_is_known():
+    u = 1 + np.sin(np.arange(N) / 48)
+    y = 20 + response([2], [80, 1], 12.5, u) + 0.05 * E
+    assert distance(procest(Data(y, u, u0=0), "P1D"), Kp=2, Tp1=80, Td=12.5) < 3
+    with pytest.raises(ValueError, match="exciting of order 2"):
+        procest(Data(y, u), "P1D")
+
+
+def test_a_staircase_need_not_begin_at_rest():
+    u = jaxid.steps(N + 150, [0, 1, 2, 3, 4, 5], at=[80, 170, 400, 600, 800])
+    y = response([2], [80, 1], 12.5, u)[150:] + 0.05 * E
+    assert distance(procest(Data(y, u[150:]), "P1D"), Kp=2, Tp1=80) < 3
 
 
 def test_uneven_times():

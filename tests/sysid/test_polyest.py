@@ -61,6 +61,14 @@ def test_offsets_initial_states_and_units_change_nothing(no_compilation):
     assert np.allclose(1e6 * level, 300 + clean.model.offset, rtol=1e-3)
 
 
+def test_records_of_other_lengths_share_the_compiled_search(no_compilation):
+    whole = armax()
+    with no_compilation():
+        part = armax(PLANT["c"][:613])
+    assert part.nobs == 613
+    assert distance(part, whole.params) < 2
+
+
 def test_a_moving_average_comes_out_invertible():
     fit = jaxid.arma(lfilter([1, 2], 1, E), 0, 1)
     assert distance(fit, {"c": [0.5]}) < 3
@@ -189,6 +197,7 @@ def test_many_records_at_once():
     ("call", "message"),
     [
         (lambda: armax(PLANT["c"][:8]), "too short"),
+        (lambda: armax(Data(E[None], U[None])), "time must run along the first axis"),
         (lambda: jaxid.oe(Data(E, np.sin(0.3 * np.arange(1000))), 2, 2), "exciting of order 2"),
         (lambda: jaxid.arx(Data(E, np.c_[U, 2 * U]), 1, 1), "move together"),
         (lambda: jaxid.arx(Data(E, U, t=np.cumsum(np.abs(E))), 1, 1), "uneven"),

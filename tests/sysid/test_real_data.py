@@ -58,6 +58,7 @@ def test_robot_arm(daisy):
     assert fit.success
     assert 0.97 < np.abs(fit.model.poles()).max() < 1
     assert compare(arm[700:], fit).fit_percent > 96
+    assert compare(arm, fit).horizon is None
 
 
 def test_tclab_step(data):
@@ -68,6 +69,15 @@ def test_tclab_step(data):
     fit = jaxid.procest(step, "P1D")
     assert 50 * fit.params["Kp"] == pytest.approx(frame.T1[-50:].mean() - frame.T1[0], rel=0.02)
     assert compare(step, fit).fit_percent > 98
+
+
+def test_tclab_sine(data):
+    step, sine = (
+        Data(frame.T1, frame.Q1, t=frame.Time, u0=0)
+        for frame in map(pd.read_csv, sorted((data / "tclab").glob("*.csv"), reverse=True))
+    )
+    gains = [jaxid.procest(test, "P1D").params["Kp"] for test in (step, sine)]
+    assert gains[1] == pytest.approx(gains[0], rel=0.15)
 
 
 def test_dc_motor(data):

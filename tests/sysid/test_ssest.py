@@ -41,6 +41,11 @@ def test_a_minimum_on_the_edge_of_stability_is_reached():
         assert np.abs(np.linalg.eigvals(model.A - model.K @ model.C)).max() < 1
 
 
+def test_constant_data_stop_at_once():
+    with pytest.warns(jaxid.FitWarning, match="No effect"):
+        assert jaxid.ssest(Data(np.ones(500), jaxid.prbs(500)), 2).model.gain() == 0
+
+
 def test_feedthrough_and_a_focus_on_simulation():
     u, truth = jaxid.prbs(300), Innovations(0.9, 1.0, 2.0, 3.0, dt=1)
     fit = jaxid.ssest(Data(truth.simulate(u), u), 1, nk=0, focus="simulation")
