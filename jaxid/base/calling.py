@@ -1,6 +1,7 @@
 """Calls from the host: concrete arguments give NumPy in float64, and traced ones pass through."""
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -16,6 +17,43 @@ from jaxid.base.tree import flatten
 Transform = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Function:
+    """A function read afresh, as a pytree, so that compiled code is neither stale nor redone."""
+
+    constants: Constants
+    program: Program = dataclasses.field(metadata={"static": True})
+    structure: Any = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], *like: Any) -> "Function":
+        """Read `function` for arguments of these shapes."""
+        program, constants, structure = trace(function, *like)
+        return cls(constants, program, structure)
+
+    @property
+    def result(self) -> Any:
+        """The shapes of what it returns."""
+        return self.structure.unflatten(self.program.out_avals)
+
+    def __call__(self, *args: Any) -> Any:
+        return self.structure.unflatten(self.program(self.constants, *jax.tree.leaves(args)))
+
+
+def precise(function: Callable[..., Any], compiler: Transform = jax.jit) -> Callable[..., Any]:
+    """A function of the package's own, compiled: by `compiler` if its arguments are concrete."""
+    traced, concrete = jax.jit(function), compiler(function)
+
+    def call(*args: Any) -> Any:
+        if xla.is_traced(args):
+            return traced(*args)
+        with xla.precision(), jax.core.eval_context():
+            return jax.tree.map(xla.fetch, concrete(*args))
+
+    return call
+
+
 def call_afresh(function: Callable[..., Any], *args: Any, key: Hashable = None) -> Any:
     """`function(*args)`, compiled, for a function that may reach code of the user's.
 
@@ -24,7 +62,7 @@ def call_afresh(function: Callable[..., Any], *args: Any, key: Hashable = None) 
     if xla.is_traced(args):
         return function(*args)
     tree, leaves = flatten(args, _read)
-    known = [] if key is None else _slot(key, tree, *[(a.shape, a.dtype) for a in leaves])
+    known = [] if key is None else slot(key, tree, *[(a.shape, a.dtype) for a in leaves])
     if not known:
         with xla.precision(), advice():
             program, constants, form = trace(lambda *given: function(*tree.build(given)), *leaves)
@@ -54,7 +92,8 @@ def _compiled(program: Program, transform: Transform | None) -> Callable[..., An
 
 
 @functools.lru_cache(maxsize=128)
-def _slot(*key: Hashable) -> list[Any]:
+def slot(*key: Hashable) -> list[Any]:
+    """A place for one trace, which is empty the first time that this key is given."""
     return []
 
 

@@ -44,7 +44,8 @@ class State(NamedTuple):
     params: Array
     rss: Array
     dof: Array
-    pending: Array  # 0, with the derivative of the information that the factors cannot hold yet
+    # 0, with the derivative of the information that the factors cannot hold yet; or None.
+    pending: Any
 
 
 class Found(NamedTuple):
@@ -57,12 +58,11 @@ class Found(NamedTuple):
     jumps: Array
 
 
-def init(p0: Array, P0: Array | None, known: Array | None) -> State:
+def init(p0: Array, P0: Array | None, known: Array | None, pending: Any) -> State:
     """No information, or that of a prior on the `known` parameters."""
     count, zeros = len(p0), jnp.zeros_like(p0)
     upper = jnp.pad(p0[:, None], ((0, 0), (count, 0)))
-    sizes = jnp.pad(zeros, (0, 1))
-    state = State(upper, zeros, zeros, sizes, p0, zeros[0], zeros[0], jnp.diag(sizes))
+    state = State(upper, zeros, zeros, jnp.pad(zeros, (0, 1)), p0, zeros[0], zeros[0], pending)
     if P0 is None or known is None:
         return state
     rows = jnp.eye(count, count + 1, dtype=p0.dtype) + upper
@@ -84,12 +84,12 @@ def step(settings: Settings, state: State, sample: Sample) -> tuple[State, Found
     jumped = jnp.array(False)
     if settings.thresholds is not None:
         jumped = _has_jumped(settings, before, errors, shares)
-        names = "pivots", "peaks", "pending"
-        kept = {name: getattr(before, name) * settings.retained for name in names}
-        state = lax.cond(
-            jumped, lambda: _absorb_all(before._replace(**kept), rows, weights)[0], lambda: state
+        loosened = _faded(before, settings.retained)._replace(
+            peaks=settings.retained * before.peaks
         )
-    state = _caught_up(state, jumped | jnp.any(before.pivots == 0))
+        state = lax.cond(jumped, lambda: _absorb_all(loosened, rows, weights)[0], lambda: state)
+    if state.pending is not None:
+        state = _caught_up(state, jumped | jnp.any(before.pivots == 0))
     state = state._replace(params=_solve(state.upper, state.upper[:, -1]))
     level = _level(settings, before)
     tested = (shares > 0) & (level > 0)
@@ -138,14 +138,20 @@ def _aged(settings: Settings, state: State, rows: Array, weights: Array) -> Stat
     least = share * jnp.minimum(peaks, state.sizes[:-1])
     idle = times(rows.T**2, weights) < share**2 * jnp.pad(peaks, (0, 1))
     fading = jnp.where(jnp.any(weights != 0) & (state.dof > 0), settings.forgetting, 1)
+    state = _faded(state, settings.forgetting)
     return state._replace(
-        pivots=jnp.maximum(settings.forgetting * state.pivots, least),
+        pivots=jnp.maximum(state.pivots, least),
         peaks=peaks,
         sizes=jnp.where(idle, 1, settings.forgetting) * state.sizes,
         rss=fading * state.rss,
         dof=fading * state.dof,
-        pending=settings.forgetting * state.pending,
     )
+
+
+def _faded(state: State, share: Array) -> State:
+    """With only this share of its information."""
+    pending = None if state.pending is None else share * state.pending
+    return state._replace(pivots=share * state.pivots, pending=pending)
 
 
 def _drifted(state: State, drift: Array) -> State:
@@ -159,11 +165,12 @@ def _drifted(state: State, drift: Array) -> State:
     lower, pivots = orthogonalise(rows, weights, rounding(drift) ** 2 * times(rows**2, weights))
     unit = lower[count:, count:].T
     upper = jnp.concatenate([unit - eye, times(unit, state.params)[:, None]], axis=1)
-    whole = _square(upper)
-    information = weighted_gram(whole.T, jnp.pad(pivots[count:], (0, 1)))
+    state = state._replace(upper=upper, pivots=pivots[count:])
+    if state.pending is None:
+        return state
+    information = weighted_gram(_square(upper).T, jnp.pad(state.pivots, (0, 1)))
     loosened = jnp.eye(count + 1, dtype=drift.dtype) - information * jnp.pad(drift, (0, 1))
-    pending = _of_no_size(congruent(loosened, state.pending))
-    return state._replace(upper=upper, pivots=pivots[count:], pending=pending)
+    return state._replace(pending=_of_no_size(congruent(loosened, state.pending)))
 
 
 def _has_jumped(settings: Settings, state: State, errors: Array, shares: Array) -> Array:
@@ -213,11 +220,12 @@ def _absorb(state: State, row: Array, weight: Array) -> tuple[State, tuple[Array
     kept, taken = lax.optimization_barrier((kept, taken))
     upper = jnp.where(earlier.T, kept[:, None] * state.upper + taken[:, None] * stages, 0)
     rss, dof = state.rss + weight * row[-1] ** 2, state.dof + (weight > 0).astype(weight.dtype)
-    # An entry of 0 that meets no information is passed over, but it may have a derivative.
-    passed = jnp.where(earlier.T, (weights[:-1] * (leading - values))[:, None] * stages, 0)
-    passed = jnp.pad(passed, ((0, 1), (0, 0)))
-    pending = _of_no_size(state.pending + passed + passed.T)
-    state = State(upper, pivots, state.peaks, sizes, state.params, rss, dof, pending)
+    state = state._replace(upper=upper, pivots=pivots, sizes=sizes, rss=rss, dof=dof)
+    if state.pending is not None:
+        # An entry of 0 that meets no information is passed over, but it may have a derivative.
+        passed = jnp.where(earlier.T, (weights[:-1] * (leading - values))[:, None] * stages, 0)
+        passed = jnp.pad(passed, ((0, 1), (0, 0)))
+        state = state._replace(pending=_of_no_size(state.pending + passed + passed.T))
     return state, (row[-1], weight)
 
 

@@ -16,9 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxid.base.linalg import SMALL, diagonal, entry
-from jaxid.filters import diffuse as endless
-from jaxid.filters import triangles
+from jaxid.base.linalg import SMALL, cholesky, diagonal, entry
+from jaxid.filters import diffuse, triangles
 from jaxid.filters.dense import congruent, each, ratio, symmetric, times, weighted_gram
 from jaxid.filters.guided import guided
 
@@ -45,7 +44,7 @@ class Spread(NamedTuple):
 
     def whole(self) -> Array:
         """`cov`, with infinities where the diffuse part reaches."""
-        return endless.marked(self.cov, endless.product(self.diffuse, self.diffuse.T))
+        return diffuse.marked(self.cov, diffuse.product(self.diffuse, self.diffuse.T))
 
     def first(self, count: int) -> "Spread":
         """The spread of the first `count` entries."""
@@ -92,8 +91,8 @@ def finite(rows: Array, weights: Array, cov: Array) -> Spread:
 def transform(matrix: Array, spread: Spread) -> Spread:
     """The spread of `matrix @ x`."""
     rows = times(lax.stop_gradient(matrix), spread.rows)
-    diffuse = endless.product(matrix, spread.diffuse)
-    return Spread(rows, spread.weights, congruent(matrix, spread.cov), diffuse)
+    unknown = diffuse.product(matrix, spread.diffuse)
+    return Spread(rows, spread.weights, congruent(matrix, spread.cov), unknown)
 
 
 def stack(matrix: Array, spread: Spread) -> Spread:
@@ -130,7 +129,7 @@ def compress(spread: Spread, noise: Spread, floor: Array) -> Spread:
     else:
         # Factoring the product is several times as fast, and as good if no pivot cancels much.
         cov = weighted_gram(spread.rows, spread.weights) + lax.stop_gradient(noise.cov)
-        root = triangles.cholesky(cov)
+        root = cholesky(cov)
         least = jnp.maximum(_least_pivots(diagonal(cov)), floor)
         sound = jnp.all(diagonal(root) ** 2 > least) & jnp.all(noise.weights >= 0)
         rows, weights = lax.cond(sound, lambda: (root, jnp.ones_like(floor)), carefully)
@@ -170,21 +169,21 @@ def _least_pivots(variances: Array) -> Array:
 
 def _one_by_one(joint: Spread, seen: Array, floor: Array) -> tuple[Spread, Gains]:
     def measure(joint: Spread, k: Any) -> tuple[Spread, Gains]:
-        rows, weights, cov, diffuse = joint
+        rows, weights, cov, unknown = joint
         row, line = entry(rows, k), entry(cov, k)
         inner = guided(times(rows, row * weights), line)
         variance = jnp.where(entry(inner, k) <= entry(floor, k), 0, entry(inner, k))
         gain, series = ratio(inner, variance), inner[:0]
-        if diffuse.size:
-            gain, reach, rest = endless.measure(diffuse, k, gain)
+        if unknown.size:
+            gain, reach, rest = diffuse.measure(unknown, k, gain)
             variance, own = jnp.where(reach > 0, np.inf, variance), entry(inner, k)
             slope = jnp.where(entry(seen, k), ratio(1.0, reach), 0)
             series = slope * jnp.append(inner - gain * own, jnp.stack([1, -own * slope]))
-            diffuse = jnp.where(entry(seen, k), rest, diffuse)
+            unknown = jnp.where(entry(seen, k), rest, unknown)
         gain = jnp.where(entry(seen, k), gain, 0)
         half = gain[:, None] * (inner - gain * entry(inner, k) / 2)
         rows = rows - lax.stop_gradient(gain)[:, None] * row
-        return Spread(rows, weights, cov - half - half.T, diffuse), Gains(gain, variance, series)
+        return Spread(rows, weights, cov - half - half.T, unknown), Gains(gain, variance, series)
 
     joint, gains = each(measure, joint, len(seen))
     return joint.last(len(joint.rows) - len(seen)), gains

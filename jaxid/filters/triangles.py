@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxid.base.linalg import SMALL, entry
 from jaxid.filters.dense import each, ratio, times
@@ -31,17 +31,3 @@ def reduce(rows: Array, weights: Array, floor: Array) -> tuple[Array, Array]:
         return orthogonalise(rows, weights, floor)
     lower = jnp.linalg.qr((rows * jnp.sqrt(weights)).T, mode="r").T
     return jnp.where(lower**2 <= floor[:, None], 0, lower), jnp.ones_like(floor)
-
-
-def cholesky(cov: Array) -> Array:
-    """The lower factor. It is not finite unless `cov` is positive definite."""
-    if len(cov) > SMALL:
-        return lax.linalg.cholesky(cov.T, symmetrize_input=False)
-    index = np.arange(len(cov))
-
-    def extend(upper: Array, k: Array) -> tuple[Array, None]:
-        rest = entry(cov, k) - jnp.sum(entry(upper.T, k)[:, None] * upper, axis=0)
-        row = jnp.where(index >= k, rest * lax.rsqrt(entry(rest, k)), 0)
-        return lax.dynamic_update_index_in_dim(upper, row, k, 0), None
-
-    return lax.scan(extend, jnp.zeros_like(cov), jnp.arange(len(cov), dtype=jnp.uint32))[0].T

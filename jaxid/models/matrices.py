@@ -1,6 +1,5 @@
 """Reading and checking the matrices of a filter's model, which may be concrete or traced."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -61,11 +60,6 @@ def evaluate(function: Callable[..., Any], compiled: Callable[..., Any], *args: 
     # Concrete arguments may still arrive while a caller's `jit` is tracing.
     with xla.precision(), jax.core.eval_context():
         return jax.tree.map(np.asarray, compiled(*args))
-
-
-def precise(function: Callable[..., Any], compiler: Any = jax.jit) -> Callable[..., Any]:
-    """`function`, compiled, for arguments that may be concrete or traced: see `evaluate`."""
-    return functools.partial(evaluate, jax.jit(function), compiler(function))
 
 
 def _check_covariance(array: np.ndarray, name: str) -> None:

@@ -1,5 +1,6 @@
 """`StateSpace`: a linear model with Gaussian noise."""
 
+import operator
 from typing import Any
 
 import jax
@@ -8,11 +9,12 @@ import numpy as np
 
 from jaxid.base import xla
 from jaxid.base.arrays import as_finite, as_real, frozen
+from jaxid.base.calling import precise
 from jaxid.base.options import counted, read_choice
 from jaxid.filters import sampling
 from jaxid.filters.dense import times
 from jaxid.models.clock import read_duration
-from jaxid.models.matrices import precise, read_covariance, read_matrix, read_vector
+from jaxid.models.matrices import read_covariance, read_matrix, read_vector
 
 _LEAVES = ("A", "B", "C", "D", "Q", "R", "m0", "_known", "dt")
 _STARTS = ("diffuse", "stationary")
@@ -172,11 +174,15 @@ class StateSpace:
                 lines.append(f"{name:>4} = " + text.replace("\n", "\n" + " " * 7))
         return "\n".join(lines)
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
+    def tree_flatten(self) -> tuple[tuple[Any, ...], Any]:
         """The arrays, and the static facts."""
-        key = jax.tree_util.GetAttrKey
-        leaves = [(key(name.replace("_known", "P0")), vars(self)[name]) for name in _LEAVES]
-        return leaves, (self.hold, self._starts)
+        return operator.attrgetter(*_LEAVES)(self), (self.hold, self._starts)
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
+        """As `tree_flatten`, with the names that the constructor takes."""
+        leaves, static = self.tree_flatten()
+        keys = [jax.tree_util.GetAttrKey(name.replace("_known", "P0")) for name in _LEAVES]
+        return list(zip(keys, leaves, strict=True)), static
 
     @classmethod
     def tree_unflatten(cls, static: Any, leaves: Any) -> "StateSpace":

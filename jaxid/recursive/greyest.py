@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array
 
 from jaxid.base import xla
+from jaxid.base.calling import call_afresh
 from jaxid.base.reading import Reading, first_reading
 from jaxid.estimation.fitting import fit
 from jaxid.estimation.result import Fit
 from jaxid.filters.dense import rounding
 from jaxid.filters.kalman import Sample, Update, measured
 from jaxid.models.data import Data, read_records
-from jaxid.models.dynamic import evaluate
 from jaxid.models.state_space import StateSpace
 from jaxid.recursive.linear import forward
 from jaxid.recursive.reading import Record, read_record
@@ -155,7 +155,7 @@ def _variances(build: Callable[[Any], StateSpace], p0: Any) -> list[str]:
             at, under = (diagonals(jnp.where(own, value, values)) for value in (0, -1))
             return jnp.any((at == 0) & (under < 0))
 
-        found = evaluate(jax.vmap(crosses, (None, 0)), values, np.eye(len(values), dtype=bool))
+        found = call_afresh(jax.vmap(crosses, (None, 0)), values, np.eye(len(values), dtype=bool))
         return [layout.names[i] for i in np.flatnonzero(found & (values >= 0))]
 
     return first_reading(attempt)

@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxid.base import xla
+from jaxid.base.calling import precise
 from jaxid.base.linalg import SMALL, entry
 from jaxid.filters import likelihood, scans, smoother
 from jaxid.filters.kalman import Sample, State, Update
 from jaxid.filters.linear_system import Linear, is_constant, set_up
-from jaxid.models.matrices import precise
 from jaxid.models.state_space import StateSpace
 from jaxid.recursive.live import Stepper, kalman_advance
 from jaxid.recursive.reading import Record, read_model, read_record

@@ -10,13 +10,13 @@ import numpy as np
 
 from jaxid.base import xla
 from jaxid.base.arrays import as_finite, as_real
+from jaxid.base.calling import Function, precise
 from jaxid.filters import nonlinear_system, scans
-from jaxid.filters.nonlinear_system import Function, Problem
+from jaxid.filters.nonlinear_system import Problem
 from jaxid.models.experiment import Experiment
-from jaxid.models.matrices import precise
 from jaxid.models.ode import ODE
-from jaxid.recursive.augmented import Augmented, Options
 from jaxid.recursive.live import Stepper, kalman_advance
+from jaxid.recursive.posing import Options, pose, record_of
 from jaxid.recursive.reading import read_outputs
 from jaxid.recursive.results import Filtered, Names, finished
 
@@ -125,8 +125,8 @@ class ExtendedFilter:
             self._start = self._stepper(self._start, self._sample)[0]
 
     def _read(self) -> tuple[Problem, Names]:
-        augmented = Augmented(self._options, Experiment(None))
-        return augmented.problem(self._sample), augmented.names
+        sample = {name: value for name, value in self._sample.items() if name != "y"}
+        return pose(self._options, Experiment(None), sample)
 
 
 class UnscentedFilter(ExtendedFilter):
@@ -155,10 +155,9 @@ def _filter(options: Options, x: Any, y: Any) -> Filtered:
         raise ValueError(f"y has shape {y.shape}, but it needs a row for each of {len(x.t)} times.")
 
     def read() -> tuple[Problem, Names, Function]:
-        augmented = Augmented(options, x)
-        record = Function.of(lambda: augmented.record(y.reshape(len(y), -1)))
+        record = Function.of(lambda: record_of(options.model, x, y.reshape(len(y), -1)))
         rows = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), record.result[0])
-        return augmented.problem(rows), augmented.names, record
+        return *pose(options, x, rows), record
 
     problem, names, record = _precisely(read, options, x, y)
     read_outputs(y, len(problem.R), "the model has")

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxid.base import xla
+from jaxid.base.calling import precise
 from jaxid.base.options import counted
 from jaxid.filters import riccati, scans
 from jaxid.filters.dense import times
 from jaxid.filters.kalman import Sample, measured
 from jaxid.filters.riccati import SteadyState
-from jaxid.models.matrices import precise, read_matrix
+from jaxid.models.matrices import read_matrix
 from jaxid.models.state_space import StateSpace
 from jaxid.recursive.live import Stepper
 from jaxid.recursive.reading import read_model, read_record

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxid.base import xla
 from jaxid.base.arrays import as_finite, as_real, first_index
+from jaxid.base.calling import precise
 from jaxid.base.linalg import diagonal
 from jaxid.base.options import counted, read_count
 from jaxid.display import tracks
@@ -16,7 +17,7 @@ from jaxid.display.report import Report, Shown
 from jaxid.filters import least_squares, scans
 from jaxid.filters.kalman import Sample
 from jaxid.filters.least_squares import Found, Settings, State, covariance
-from jaxid.models.matrices import precise, read_covariance, read_vector
+from jaxid.models.matrices import read_covariance, read_vector
 from jaxid.models.state_space import read_start
 from jaxid.recursive.consistency import Consistency, check_consistency
 from jaxid.recursive.live import Stepper
@@ -138,7 +139,9 @@ def rls(
     record = {"X": X.reshape(len(y), outputs, count), "y": y.reshape(len(y), outputs)} | noise
     absolute = sigma is not None or noise_cov is not None
     settings = _read_settings(count, outputs, absolute, forgetting, drift, jump, inflation)
-    problem = settings, _read_prior(p0, P0, count), jax.tree.map(lambda a: a.copy(), record)
+    pending = np.zeros((count + 1,) * 2) if xla.is_traced(X, P0, noise_cov) else None
+    prior = *_read_prior(p0, P0, count), pending
+    problem = settings, prior, jax.tree.map(lambda a: a.copy(), record)
     found = _shaped(_estimates(*problem).columns(), shape)
     names = tuple(map(str, columns)) or tuple(f"p[{i}]" for i in range(count))
     return Tracked(*found, names, problem)
@@ -178,7 +181,7 @@ class RLS:
         self._noise = {name: value[0] for name, value in noise.items()}
         self._ones, self._shape = np.ones(outputs), (outputs,) * (outputs > 1)
         settings = _read_settings(count, outputs, bool(noise), forgetting, drift, jump, inflation)
-        state = _init(*_read_prior(p0, P0, count))
+        state = _init(*_read_prior(p0, P0, count), np.zeros((count + 1,) * 2))
         sample = {"X": np.zeros((outputs, count)), "y": self._ones}
         sample |= self._noise or {"weights": self._ones}
         self._settings, self._stepper = (

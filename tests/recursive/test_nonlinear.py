@@ -148,6 +148,16 @@ def test_doses_and_a_late_first_sample():
     assert_allclose(live.step(live.init(), np.nan, t=0.5)[1].mean, y[1], 1e-7)
 
 
+def test_new_parameters_and_noise_by_name_reuse_the_trace(no_compilation):
+    def run(g, Q):
+        return jaxid.extended_filter(PENDULUM, 60, SWINGS, {"g": g}, **OPTIONS | {"Q": Q})
+
+    expected = run(0.7, [0, 1e-4])
+    with no_compilation():
+        assert run(0.7, {"angle": 1e-4}).loglik == expected.loglik
+        assert run(0.9, {"angle": 1e-4}).params["g"][0] == 0.9
+
+
 def test_a_changed_closure_is_seen_without_compiling(no_compilation):
     def final(rate):
         model = jaxid.discrete(lambda k, s, u, p: rate * s, 1.0)
@@ -163,6 +173,7 @@ def test_a_changed_closure_is_seen_without_compiling(no_compilation):
     [
         ({"Q": np.eye(3)}, "Q has shape .* 2 states"),
         ({"R": [1, 1]}, "R has shape .* 1 output"),
+        ({"Q": {"spin": 1}}, "key of Q must be 'speed' or 'angle'"),
         ({"R": -1}, "R is not a covariance"),
         ({"P0": "diffuse"}, "covariance for P0"),
         ({"estimate": {"h": 1}}, "not a parameter"),
