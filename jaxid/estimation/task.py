@@ -208,6 +208,8 @@ class Task:
 
     def after_stall(self, values: Any) -> "Task | None":
         """The task that goes on from `values` along a kink, if the model may have one."""
+        if getattr(self.model, "minds_kinks", False):
+            return None
         method = self.method.across_kinks(self.traced(xla.FLOAT64)[0])
         return dataclasses.replace(self.continued(values), method=method) if method else None
 

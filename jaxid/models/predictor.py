@@ -15,10 +15,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxid.base import linalg
-from jaxid.filters.dense import congruent, repeat, times
+from jaxid.filters.dense import repeat, times
 from jaxid.models.realisation import Realisation
 
-_FEW_STATES = 5  # beyond which matrix products beat fused arithmetic
+_FEW_STATES = 4  # beyond which the effect of an initial state gets a loop of its own
+_MANY_STATES = 8  # beyond which matrix products beat fused arithmetic
 _DEPENDENT = 1e-14  # a column's independent share of its squared length, under which it is dropped
 
 
@@ -132,7 +133,7 @@ def soft_growth(matrix: Array, steps: Array, most: int) -> Array:
 
 def _product(matrix: Array) -> Callable[[Array, Array], Array]:
     """The matrix product whose derivatives are fastest for a system with this square matrix."""
-    return jnp.matmul if len(matrix) > _FEW_STATES else times
+    return jnp.matmul if len(matrix) > _MANY_STATES else times
 
 
 def _free_errors(system: Realisation, length: int) -> Array:
@@ -175,7 +176,7 @@ def _steady(system: Realisation, state: Array, signals: Array) -> Pass:
 def _varying(system: Realisation, state: Array, vague: Any, rows: Array) -> Pass:
     """The Kalman filter, whose gain departs from K after a lost output or input."""
     A, B, C, D, K = system[:5]
-    (n, outputs), taps = K.shape, B.shape[1]
+    (n, outputs), taps, times = K.shape, B.shape[1], _product(A)
     by_state, by_input = jnp.concatenate([A, C]), jnp.concatenate([B, D])
     by_noise = jnp.concatenate([by_input, jnp.concatenate([K, jnp.eye(outputs)])], axis=1)
 
@@ -183,7 +184,8 @@ def _varying(system: Realisation, state: Array, vague: Any, rows: Array) -> Pass
         u, y, variances, seen = jnp.split(row, np.cumsum([taps, outputs, taps + outputs]).tolist())
         # The next state and this output are jointly Gaussian. Condition on one output at a time.
         mean = prior = times(by_state, carry[0]) + times(by_input, u)
-        cov = congruent(by_state, carry[1]) + times(by_noise * variances, by_noise.T)
+        cov = times(times(by_state, carry[1]), by_state.T)
+        cov += times(by_noise * variances, by_noise.T)
         white, spread = [], []
         for j in range(outputs):
             ratio = jnp.where(seen[j] > 0, cov[n + j, n + j] / variances[taps + j], 1)

@@ -196,6 +196,7 @@ class Predictor:
     # What the core asks of a model
 
     dynamic = True
+    minds_kinks = True  # `Delays` settles those at whole delays, with no second program
 
     def prepare(self, x: Any, batched: Any) -> Signals:
         """`Fit.predict` takes a `Data`, or a list of them, whose start and offset it estimates."""
