@@ -1,6 +1,5 @@
 """`design_input`: what to apply to a dynamic system."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from jaxid.structure.information import sensitivities, stated_noise
 from jaxid.structure.practical import precision_of
 from jaxid.structure.subject import read_subject
 
-_RANDOM_INPUTS = 128
 _REFERENCE_INPUTS = 8
 
 
@@ -83,16 +81,7 @@ def design_input(
             criterion, c, subject, guesses, reference / len(trials) ** 0.5, "input"
         )
 
-        loss = functools.partial(search.loss, goal)
-        binary = sorted(search.random_levels(random, _RANDOM_INPUTS, binary=True), key=loss)
-        # Some starts are drawn inward, where the first steps are free to move any switch.
-        inward = [0.5 + (u - 0.5) * (1, 0.2)[i % 2] for i, u in enumerate(binary[:starts])]
-        graded = min(search.random_levels(random, _RANDOM_INPUTS // 2, binary=False), key=loss)
-        ends = [search.improved(goal, u) for u in (*inward, graded)]
-        moved = [search.rearranged(goal, u, random) for u in sorted(ends, key=loss)[:starts]]
-        levels = search.improved(goal, search.rearranged(goal, min(moved, key=loss), random))
-        levels = min([levels, *moved, binary[0]], key=loss)
-        levels = search.tidied(goal, levels)
+        levels, gain = search.best(goal, starts, random)
         chosen, found = search.driven(levels), rows(levels, subject.values)
         return InputDesign(
             criterion=criterion,
@@ -100,7 +89,7 @@ def design_input(
             t=np.asarray(times),
             u=search.input(levels),
             response=chosen.linearise(subject.values)[0],
-            gain=float(np.exp(loss(binary[0]) - loss(levels))),
+            gain=gain,
         )
 
 

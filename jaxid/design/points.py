@@ -66,7 +66,8 @@ def design_points(
     if n > count and not repeats:
         raise ValueError(f"n is {n}, but there are only {count} candidates and repeats is False.")
 
-    rows = every.swapaxes(0, 1) @ goal.basis
+    flat = every.reshape(len(every), -1, every.shape[-1]) @ goal.basis
+    rows = flat.reshape(*every.shape[:-1], -1).swapaxes(0, 1)
     weights, floor = sharing.optimal_weights(goal, rows)
     counts = sharing.whole_counts(goal, rows, weights, n, repeats, seed)
     indices = np.repeat(np.arange(count), counts)

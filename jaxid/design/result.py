@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxid.base.options import counted
 from jaxid.base.parameters import abridge
 from jaxid.display.report import Report, Shown
 from jaxid.structure.practical import Precision
@@ -56,7 +57,7 @@ class PointDesign(Design):
     def _report(self) -> Report:
         """The points and the errors."""
         headline = (
-            f"{self.criterion}-optimal design of {len(self.indices)} points, "
+            f"{self.criterion}-optimal design of {counted(len(self.indices), 'point')}, "
             f"with an efficiency of at least {np.floor(1e4 * self.efficiency + 1e-3) / 100:g} %."
         )
         _, first, counts = np.unique(self.indices, return_index=True, return_counts=True)
@@ -66,7 +67,7 @@ class PointDesign(Design):
             for i in first
         ]
         facts = [("points", abridge([f"{a} ({k}×)" for a, k in zip(labels, counts, strict=True)]))]
-        return self.precision._report()._replace(headline=headline, facts=facts)
+        return Report(headline, self.precision.table(), facts, list(self.precision.notes))
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -90,7 +91,7 @@ class InputDesign(Design):
             f"Input designed for the {self.criterion} criterion. It gives {self.gain:.3g} times "
             "the information of the best random binary input that was tried."
         )
-        return self.precision._report()._replace(headline=headline)
+        return Report(headline, self.precision.table(), [], list(self.precision.notes))
 
     def plot(self) -> "Figure":
         """The input, below the output that it is expected to give."""

@@ -1,7 +1,7 @@
 """The search for an input: random starts, gradient steps, and moves of whole stretches."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,11 +11,12 @@ import numpy as np
 from jaxid.base import xla
 from jaxid.base.jacobian import Model
 from jaxid.design.criteria import Criterion
-from jaxid.structure.information import as_rows
-from jaxid.structure.subject import INPUT, Subject, linearise
+from jaxid.structure.subject import INPUT, Subject, compiled_linearise, linearise
 
+_RANDOM_INPUTS = 128
 _ITERATIONS = 150
 _MOVES = 600
+_TOGETHER = 8  # inputs that are simulated before the host looks at any
 
 
 class Search:
@@ -29,7 +30,7 @@ class Search:
         (self._slot,) = subject.arrays_named(INPUT)
         self._stretch = np.arange(len(subject.arrays[self._slot])) // hold
         self._shape = self._stretch[-1] + 1, *low.shape
-        self._information, self._pull = _compiled(subject.traced, self._slot)
+        self._arrays, self._pull = subject.arrays, _compiled_pull(subject.traced, self._slot)
 
     def input(self, levels: np.ndarray) -> np.ndarray:
         """The input at each time."""
@@ -54,12 +55,35 @@ class Search:
                 inputs.append(np.take_along_axis(values, changes, 0))
         return inputs
 
-    def loss(self, goal: Criterion, levels: np.ndarray) -> float:
-        """The criterion, or infinity where the model fails."""
-        information = self._each(self._information, goal, levels)
-        return float(goal.loss(information)) if np.isfinite(information).all() else np.inf
+    def best(
+        self, goal: Criterion, starts: int, random: np.random.Generator
+    ) -> tuple[np.ndarray, float]:
+        """The best levels found, and how many repeats of the best random binary ones they equal."""
+        binary = self._ranked(goal, self.random_levels(random, _RANDOM_INPUTS, binary=True))
+        graded = self._ranked(goal, self.random_levels(random, _RANDOM_INPUTS // 2, binary=False))
+        # Some starts are drawn inward, where the first steps are free to move any switch.
+        inward = [0.5 + (u - 0.5) * (1, 0.2)[i % 2] for i, u in enumerate(binary[:starts])]
+        ends = self._ranked(goal, [self._improved(goal, u) for u in (*inward, graded[0])])
+        moved = self._ranked(goal, [self._rearranged(goal, u, random) for u in ends[:starts]])
+        last = self._improved(goal, self._rearranged(goal, moved[0], random))
+        levels = self._tidied(goal, self._ranked(goal, [last, moved[0], binary[0]])[0])
+        rival, own = self._losses(goal, [binary[0], levels])
+        return levels, float(np.exp(rival - own))
 
-    def improved(self, goal: Criterion, levels: np.ndarray) -> np.ndarray:
+    def _losses(self, goal: Criterion, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """The criterion for each of several levels, or infinity where the model fails."""
+        parts = [inputs[i : i + _TOGETHER] for i in range(0, len(inputs), _TOGETHER)]
+        information = np.concatenate([self._information(goal, part) for part in parts])
+        sound = np.isfinite(information).all((1, 2, 3))
+        losses = np.full(len(inputs), np.inf)
+        losses[sound] = goal.loss(information[sound])
+        return losses
+
+    def _ranked(self, goal: Criterion, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Several levels, the best first."""
+        return [inputs[i] for i in np.argsort(self._losses(goal, inputs), kind="stable")]
+
+    def _improved(self, goal: Criterion, levels: np.ndarray) -> np.ndarray:
         """The end of a bounded quasi-Newton descent."""
         from scipy.optimize import Bounds, minimize
 
@@ -74,7 +98,7 @@ class Search:
             ).x
         return levels.reshape(self._shape)
 
-    def rearranged(
+    def _rearranged(
         self, goal: Criterion, levels: np.ndarray, random: np.random.Generator
     ) -> np.ndarray:
         """The end of a run of random moves, of which those that help are kept.
@@ -82,19 +106,19 @@ class Search:
         A linear system's information is convex in the input, so the gradient holds nearly every
         binary input where it is. A switch has to be moved by a whole step.
         """
-        best = self.loss(goal, levels)
-        for _ in range(_MOVES):
-            trial = _moved(levels, random)
-            if (loss := self.loss(goal, trial)) < best:
-                levels, best = trial, loss
+        (best,) = self._losses(goal, [levels])
+        for _ in range(_MOVES // _TOGETHER):
+            trials = [_moved(levels, random) for _ in range(_TOGETHER)]
+            if (losses := self._losses(goal, trials)).min() < best:
+                levels, best = trials[losses.argmin()], losses.min()
         return levels
 
-    def tidied(self, goal: Criterion, levels: np.ndarray) -> np.ndarray:
+    def _tidied(self, goal: Criterion, levels: np.ndarray) -> np.ndarray:
         """Without the last changes, if they come too late to reach the output."""
-        best = self.loss(goal, levels)
+        (best,) = self._losses(goal, [levels])
         for last in range(len(levels) - 2, -1, -1):
             held = levels[np.minimum(range(len(levels)), last)]
-            if self.loss(goal, held) > best:
+            if self._losses(goal, [held])[0] > best:
                 break
             levels = held
         return levels
@@ -102,20 +126,26 @@ class Search:
     def _loss_and_gradient(self, goal: Criterion, flat: np.ndarray) -> tuple[float, np.ndarray]:
         """Both times the number of levels, so that a unit step moves each by a fair amount."""
         levels, gradient = flat.reshape(self._shape), np.zeros(self._shape)
-        information = self._each(self._information, goal, levels)
+        (information,) = self._information(goal, [levels])
         if not np.isfinite(information).all():
             return 1e3 * flat.size, gradient.ravel()
-        slopes = self._each(self._pull, goal, levels, goal.gain(information)).sum(0)
+        shared = self.input(levels), self._subject.constants, self._arrays, self._whitener
+        pairs = zip(self._guesses, goal.basis, goal.gain(information), strict=True)
+        slopes = np.sum([self._pull(*shared, *own) for own in pairs], axis=0)
         np.add.at(gradient, self._stretch, np.nan_to_num(slopes, posinf=0, neginf=0))
         gradient *= self._low - self._high
         return float(goal.loss(information)) * flat.size, gradient.ravel() * flat.size
 
-    def _each(self, function: Any, goal: Criterion, levels: np.ndarray, *more: Any) -> np.ndarray:
-        """A compiled function's result for each guess."""
-        shared = self.input(levels), self._subject.constants, self._subject.arrays, self._whitener
-        return np.array(
-            [function(*shared, *own) for own in zip(self._guesses, goal.basis, *more, strict=True)]
-        )
+    def _information(self, goal: Criterion, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """The matrices of several levels, for each guess."""
+        run, constants = compiled_linearise(self._subject.traced), self._subject.constants
+        experiments = [_with(self._arrays, self._slot, self.input(levels)) for levels in inputs]
+        matrices = []
+        for values, basis in zip(self._guesses, goal.basis, strict=True):
+            columns = np.array([run(constants, values, x)[1] for x in experiments])
+            with np.errstate(all="ignore"):
+                matrices.append([_matrix(each * self._whitener, basis) for each in columns])
+        return np.swapaxes(matrices, 0, 1)
 
 
 def _moved(levels: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -123,14 +153,12 @@ def _moved(levels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     trial, count = levels.copy(), len(levels)
     signal = trial.reshape(count, -1)[:, random.integers(levels[0].size)]
     switches = 1 + np.flatnonzero(np.abs(np.diff(signal)) > 0.1)
-    anchor = (
-        random.choice(switches)
-        if len(switches) and random.random() < 0.7
-        else random.integers(count)
-    )
-    other = anchor + random.choice([-1, 1]) * int(count ** random.random() ** 2)
+    place, at_switch, side, length, turn = random.random(5)
+    anchors = switches if len(switches) and at_switch < 0.7 else range(count)
+    anchor = anchors[int(place * len(anchors))]
+    other = anchor + (1 if side < 0.5 else -1) * int(count**length**2)
     stretch = slice(max(min(anchor, other), 0), max(anchor, other))
-    if random.random() < 0.6:
+    if turn < 0.6:
         signal[stretch] = 1 - signal[stretch]
     else:  # take the stretch out, and let all that follows come sooner; or the reverse
         later = signal[stretch.start :]
@@ -138,18 +166,24 @@ def _moved(levels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return trial
 
 
+def _with(x: list[Any], slot: int, u: Any) -> list[Any]:
+    return [*x[:slot], u, *x[slot + 1 :]]
+
+
+def _matrix(columns: Any, basis: Any) -> Any:
+    """The information of whitened derivatives, in the criterion's coordinates."""
+    rows = basis.T @ columns.reshape(len(basis), -1)
+    return (rows @ rows.conj().T).real
+
+
 @functools.lru_cache(maxsize=32)
-def _compiled(model: Model, slot: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """The information of an input, and the gradient of its inner product with a matrix."""
+def _compiled_pull(model: Model, slot: int) -> Callable[..., Any]:
+    """The gradient, by the input, of the information's inner product with a matrix."""
 
-    def information(
-        u: Any, constants: Any, x: list[Any], whitener: Any, values: Any, basis: Any
+    def weighted(
+        u: Any, constants: Any, x: list[Any], whitener: Any, values: Any, basis: Any, weights: Any
     ) -> Any:
-        _, columns = linearise(model, constants, values, [*x[:slot], u, *x[slot + 1 :]])
-        rows = as_rows(columns * whitener).reshape(-1, len(basis)) @ basis
-        return rows.T @ rows
+        _, columns = linearise(model, constants, values, _with(x, slot, u))
+        return jnp.sum(_matrix(columns * whitener, basis) * weights)
 
-    def weighted(*args: Any) -> Any:
-        return jnp.sum(information(*args[:-1]) * args[-1])
-
-    return xla.compiled(information), xla.compiled(jax.grad(weighted))
+    return xla.compiled(jax.grad(weighted))

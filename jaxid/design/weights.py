@@ -62,7 +62,10 @@ def _outer(rows: np.ndarray) -> np.ndarray:
 
 def _promise(criterion: Criterion, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The rate at which weight on each candidate lowers the loss: at most 1 at the optimum."""
-    return np.sum((rows @ criterion.gain(matrix)) * rows, axis=(1, 2, 3))
+    candidates, guesses, _, count = rows.shape
+    flat = rows.swapaxes(0, 1).reshape(guesses, -1, count)
+    rates = np.einsum("gij,gij->i", flat @ criterion.gain(matrix), flat)
+    return np.einsum("io->i", rates.reshape(candidates, -1))
 
 
 def _floor(criterion: Criterion, smooth: Criterion, matrix: np.ndarray, promise: float) -> float:

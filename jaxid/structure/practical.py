@@ -15,6 +15,7 @@ from jaxid.uncertainty.covariance import combinations
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_CONFOUNDED = 10  # the collinearity that the report blames
 _RELATIVE_ERROR = 0.5  # beyond it, the 95 % interval holds zero
 
 
@@ -44,15 +45,22 @@ class Precision(Shown):
     positions: np.ndarray
     notes: tuple[str, ...]
 
-    def _report(self) -> Report:
-        """The error of each parameter, and the cause of a large one."""
+    def table(self) -> list[list[str]]:
+        """The errors as rows of text, under a heading."""
         table = [["parameter", "value", "std. error", "relative", "collinearity", ""]]
         errors = np.sqrt(np.diagonal(self.cov))
         for name, value, error in zip(self.names, self.values, errors, strict=True):
-            relative, factor = self.relative[name], self.collinearity[name]
-            cause = "confounded with others" if factor > 10 else "too little effect"
-            numbers = f"{value:.6g}", f"{error:.3g}", f"{100 * relative:.3g} %", f"{factor:.3g}"
-            table.append([name, *numbers, "" if self.identifiable[name] else cause])
+            numbers = f"{value:.6g}", f"{error:.3g}", f"{100 * self.relative[name]:.3g} %"
+            table.append([name, *numbers, f"{self.collinearity[name]:.3g}", ""])
+        return table
+
+    def _report(self) -> Report:
+        """The error of each parameter, and the cause of a large one."""
+        table = self.table()
+        for row, name in zip(table[1:], self.names, strict=True):
+            if not self.identifiable[name]:
+                confounded = self.collinearity[name] > _CONFOUNDED
+                row[-1] = "confounded with others" if confounded else "too little effect"
         weak = [name for name in self.names if not self.identifiable[name]]
         what = f"does not determine {abridge(weak)}" if weak else "determines every parameter"
         return Report(

@@ -86,7 +86,7 @@ class Subject(NamedTuple):
 
     def linearise(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The result at `values`, and its derivatives with the free parameters along axis 0."""
-        value, columns = _compiled(self.traced)(self.constants, values, self.arrays)
+        value, columns = compiled_linearise(self.traced)(self.constants, values, self.arrays)
         return np.asarray(value), np.asarray(columns)
 
 
@@ -126,5 +126,6 @@ def linearise(model: Model, constants: Constants, values: Array, x: Any) -> tupl
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(model: Model) -> Callable[..., Any]:
+def compiled_linearise(model: Model) -> Callable[..., Any]:
+    """`linearise` for this model, as compiled code."""
     return xla.compiled(functools.partial(linearise, model))

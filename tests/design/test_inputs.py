@@ -39,9 +39,9 @@ def test_a_designed_input_beats_100_random_ones_and_gives_the_predicted_errors(m
 
     assert volume(design.u) > max(volume(random_binary(random, *bounds)) for _ in range(100))
     y = design.response + sigma * random.normal(size=(400, len(T)))
-    found = [jaxid.fit(model, (T, design.u), row, p, sigma=sigma).params for row in y]
+    found = jaxid.fit_batch(model, (T, design.u), y, p, sigma=sigma).params
     for name in p:  # three standard errors of a deviation from 400 draws are 11 %
-        assert np.std([row[name] for row in found]) == pytest.approx(design.stderr[name], rel=0.11)
+        assert np.std(found[name]) == pytest.approx(design.stderr[name], rel=0.11)
     assert len(design.plot().axes) == 2
 
 

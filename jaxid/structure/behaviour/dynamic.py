@@ -39,7 +39,7 @@ def read_dynamic(subject: Subject) -> System:
         p, first = start(values)
         initial, unravel = ravel(first)
         now = t, unravel(vector), None if x.u is None else u, p
-        rates = model.advance(*now) if discrete else model.rate(*now)
+        rates = model.law(*now)
         return [initial, ravel(rates)[0], *jax.tree.leaves(model.observe(*now))]
 
     shapes = jax.eval_shape(lambda values: start(values)[1], subject.values)
