@@ -202,15 +202,14 @@ def _absorb(state: State, row: Array, weight: Array) -> tuple[State, tuple[Array
     # A column that only rounding sets apart from the earlier ones gives no information.
     least = jnp.where(old == 0, rounding(row) ** 2 * sizes[:-1], -1)
 
-    def counted(value: Array, least: Array) -> Array:
-        return jnp.where(weight * value**2 <= least, 0, value)
+    def reduce(row: Array, k: Any) -> tuple[Array, tuple[Array, Array]]:
+        leading = entry(row, k)
+        value = jnp.where(weight * leading**2 <= entry(least, k), 0, leading)
+        stage = jnp.where(np.arange(count + 1) == k, value, row)
+        return row - value * entry(state.upper, k), (stage, leading)
 
-    def reduce(row: Array, k: Any) -> tuple[Array, Array]:
-        return row - counted(entry(row, k), entry(least, k)) * entry(state.upper, k), row
-
-    row, stages = each(reduce, row, count, _UNROLLED)
-    leading, earlier = diagonal(stages[:, :-1]), np.tri(count + 1, count, -1, dtype=bool)
-    values = counted(leading, least)
+    row, (stages, leading) = each(reduce, row, count, _UNROLLED)
+    values, earlier = diagonal(stages[:, :-1]), np.tri(count + 1, count, -1, dtype=bool)
     spent = jnp.sum(jnp.where(earlier, ratio(values**2, old), 0), axis=1)
     used_up = jnp.any(earlier & (old == 0) & (values != 0), axis=1)
     weights = jnp.where(used_up, 0, weight / (1 + weight * spent))

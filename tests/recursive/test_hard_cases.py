@@ -62,6 +62,7 @@ def test_likelihood_alone_keeps_the_digits_of_the_filter(draw, P0, Q, growth):
     basis = np.linalg.qr(model.A)[0]
     A = basis @ (np.diag([1, 1, growth]) + np.eye(3, k=1)) @ basis.T
     model = model.replace(A=A, C=basis.T[[0, 0]], Q=Q, P0=P0)
+    model = model.replace(m0=None) if P0 == "diffuse" else model
     assert_allclose(
         jaxid.kalman_loglik(model, y, u), jaxid.kalman_filter(model, y, u).loglik, 1e-10
     )

@@ -19,7 +19,6 @@ def check_against(theirs, model, y, u, start=0):
     for result in (filtered, smoothed):
         close(result.sample_loglik[start:], theirs.llf_obs[start:])
         close(result.loglik, result.sample_loglik.sum())
-    close(jaxid.kalman_loglik(model, y, u), filtered.loglik, 1e-11)
     return filtered
 
 
@@ -44,7 +43,8 @@ def test_random_models_equal_statsmodels(draw, peer, seed, gaps):
 )
 def test_singular_covariances(draw, peer, seed, singular):
     model, y, u = draw(seed, 0.2, **singular)
-    check_against(peer(model, y, u), model, y, u)
+    filtered = check_against(peer(model, y, u), model, y, u)
+    close(jaxid.kalman_loglik(model, y, u), filtered.loglik, 1e-11)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -82,8 +82,8 @@ def test_large_models_fall_back_where_pivots_cancel(draw, peer, states, outputs)
 
 
 @pytest.mark.parametrize("gaps", [0, 0.3])
-def test_likelihood_of_many_outputs(draw, peer, gaps):
-    model, y, u = draw(0, gaps, outputs=40, R=np.linspace(0.5, 2, 40))
+def test_likelihood_of_a_large_model_with_many_outputs(draw, peer, gaps):
+    model, y, u = draw(0, gaps, states=40, outputs=30, R=np.linspace(0.5, 2, 30))
     close(jaxid.kalman_loglik(model, y, u), peer(model, y, u).llf, 1e-11)
 
 

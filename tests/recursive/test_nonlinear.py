@@ -133,9 +133,9 @@ def test_gradient(run, mode):
 
     point = np.array([0.9, 0.01])
     with jax.enable_x64():
-        slopes = jax.jit(mode(loglik))(point)
-    expected = [(loglik(point + h) - loglik(point - h)) / 2e-7 for h in 1e-7 * np.eye(2)]
-    assert_allclose(slopes, expected, 1e-6)
+        both = jax.jit(mode(lambda v: (loglik(v),) * 2, has_aux=True))
+        expected = [(both(point + h)[1] - both(point - h)[1]) / 2e-7 for h in 1e-7 * np.eye(2)]
+        assert_allclose(both(point)[0], expected, 1e-6)
 
 
 def test_doses_and_a_late_first_sample():

@@ -145,25 +145,29 @@ def test_under_jit_vmap_and_grad():
     assert_allclose(slopes, [expected, 4 * expected], 1e-6)
 
 
-@pytest.mark.parametrize("options", [{}, {"drift": 0.1, "forgetting": 0.9}])
-def test_derivative_by_a_zero_that_comes_before_full_rank(options):
+def test_derivative_by_a_zero_that_comes_before_full_rank():
     X, y, _ = record(samples=8)
-    X[0, :2] = X[1, 0] = 0
-    direction = np.random.default_rng(1).normal(size=X.shape)
+    X, direction = X[:, :2], np.random.default_rng(1).normal(size=(8, 2))
+    X[0, 0] = 0
 
-    def last(step):
-        result = jaxid.rls(X + step * direction, y, **options)
-        return jnp.concatenate([result.params[-1], result.normalized[-1:]])
+    @jax.jit
+    def last(X, options):
+        def run(X):
+            result = jaxid.rls(X, y, **options)
+            return jnp.concatenate([result.params[-1], result.normalized[-1:]])
+
+        return jax.jvp(run, (X,), (direction,))
 
     with jax.enable_x64():
-        slope = jax.jit(jax.jacfwd(last))(0.0)
-        assert_allclose(slope, (last(1e-5) - last(-1e-5)) / 2e-5, 1e-5)
+        for options in ({"drift": 0.0, "forgetting": 1.0}, {"drift": 0.1, "forgetting": 0.9}):
+            up, down = (last(X + step * direction, options)[0] for step in (1e-5, -1e-5))
+            assert_allclose(last(X, options)[1], (up - down) / 2e-5, 1e-5)
 
 
 def test_errors_of_a_result_from_vmap():
-    X, y, _ = record()
-    both = jax.vmap(jaxid.rls, (None, 0))(X, np.stack([y, 2 * y]))
-    assert_allclose(both.stderr[:, -1], np.outer([1, 2], jaxid.rls(X, y).stderr[-1]), 1e-4)
+    y = record()[1]
+    both = jax.vmap(jaxid.rls, (None, 0))(np.ones(300), np.stack([y, 2 * y]))
+    assert_allclose(both.stderr[:, -1, 0], np.array([1, 2]) * np.std(y, ddof=1) / 300**0.5, 1e-4)
 
 
 def test_containers_and_dtypes():

@@ -38,9 +38,10 @@ def test_derivatives_where_the_factors_have_none(draw):
 
     point = np.array([0.0, 5.0])
     with jax.enable_x64():
-        both = jax.jit(lambda p: jax.jvp(jax.jacfwd(loglik), (p,), (np.array([1.0, 0]),)))
-        slopes, curvature = both(point)
-        assert_allclose(slopes, differences(loglik, point), 1e-6)
+        first = jax.jacfwd(lambda p: (loglik(p),) * 2, has_aux=True)
+        both = jax.jit(lambda p: jax.jvp(first, (p,), (np.array([1.0, 0]),), has_aux=True))
+        slopes, curvature, _ = both(point)
+        assert_allclose(slopes, differences(lambda p: both(p)[2], point), 1e-6)
         assert_allclose(curvature, differences(lambda p: both(p)[0], point)[:, 0], 1e-6)
 
 
@@ -72,8 +73,8 @@ def test_smoother_gradient_through_a_diffuse_start(draw):
 
     point = np.array([0.3, 1.5, 2.0])
     with jax.enable_x64():
-        slopes = jax.jit(jax.grad(total))(point)
-    assert_allclose(slopes, differences(total, point), 1e-6)
+        both = jax.jit(jax.value_and_grad(total))
+        assert_allclose(both(point)[1], differences(lambda p: both(p)[0], point), 1e-6)
 
 
 def test_vmap_over_models_and_series_in_float32(draw):
