@@ -189,7 +189,7 @@ class ODE(Dynamic):
         ]
         program, constants, _ = trace(field, *shapes)
         methods = read_solver(self.solver)[: 1 if start.size > LARGEST_PLAIN else 2]
-        traced = Field(program)
+        traced = Field(program, len(constants.arrays))
         passes = may_pass and traced.is_autonomous and methods[0].interpolant is not None
         scheme = Scheme(traced, methods, self.rtol, self.atol or 0.0, int(self.max_steps), passes)
         args = [jnp.asarray(array) for array in (constants.scalars, *constants.arrays)]

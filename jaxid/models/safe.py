@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from jax import lax
+
 from jaxid.base import xla
 
 
@@ -13,7 +15,7 @@ def safe_sqrt(x: Any) -> Any:
     (2.0, 0.0)
     """
     xp, x = _namespace(x)
-    empty = x <= 0
+    empty = _is_empty(x)
     return xp.where(empty, 0, xp.sqrt(xp.where(empty, 1, x)))[()]
 
 
@@ -23,9 +25,14 @@ def safe_power(x: Any, exponent: Any) -> Any:
     At 0 the exponents 0 and 1 are exact, so that a fitted order may start from either.
     """
     xp, x, exponent = _namespace(x, exponent)
-    empty = x <= 0
+    empty = _is_empty(x)
     edge = xp.where((exponent == 1) & (x == 0), x, xp.where(exponent == 0, 1.0, 0.0))
     return xp.where(empty, edge, xp.where(empty, 1, x) ** exponent)[()]
+
+
+def _is_empty(x: Any) -> Any:
+    """Nothing jumps at 0, so an integration need not watch this comparison as a switch."""
+    return (lax.stop_gradient(x) if xla.is_traced(x) else x) <= 0
 
 
 def _namespace(*values: Any) -> tuple[Any, ...]:

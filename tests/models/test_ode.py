@@ -289,6 +289,12 @@ def test_the_error_follows_the_tolerance_in_any_unit():
             assert_allclose(found, np.column_stack([np.cos(3 * T), -np.sin(3 * T)]), atol=5 * rtol)
 
 
+def test_a_slow_state_switches_on_a_fast_one_that_was_zero():
+    model = jaxid.ode(lambda t, x, u, p: [p, 1e3 * (x[0] > 1 + 1.3 * p)], [1, 0], solver="nonstiff")
+    for speed in (1.0, 1e-4):
+        assert_allclose(model(speed, T)[:, 1], 1e3 * np.maximum(T - 1.3, 0), rtol=1e-8)
+
+
 def test_a_state_leaves_zero_at_a_jump_and_may_be_complex():
     model = jaxid.ode(lambda t, z, u, p: 1j * z + (t > p), 0j, solver="nonstiff")
     exact = np.where(T > 1.2, 1j - 1j * np.exp(1j * (T - 1.2)), 0)

@@ -113,6 +113,25 @@ def test_a_stiff_model_has_both_modes():
         assert_allclose(mode(lambda p: model(p, t)[:, 0], p) * p, wanted, atol=1e-7)
 
 
+def test_jumps_at_times_that_move_have_their_derivatives_in_both_modes():
+    def rhs(t, x, u, p):
+        lagged, pulsed = jnp.heaviside(t - p[0], 0.5) - x[0], t % p[1] < p[2]
+        return [lagged, pulsed, jnp.where(x[0] > p[3], 1, 0), jnp.where(x[0] > p[3], x[0], p[3])]
+
+    def closed(p):
+        """At the last two samples, which lie after the threshold; the last lies in a pulse."""
+        t, reached = T[3:], p[0] - jnp.log(1 - p[3])
+        rise = 1 - jnp.exp(p[0] - t)
+        kinked = p[3] * reached + t - reached - rise + p[3]
+        pulses = 3 * p[2] + jnp.maximum(t - 3 * p[1], 0)
+        return jnp.column_stack([rise, pulses, t - reached, kinked])
+
+    model, p = jaxid.ode(rhs, np.zeros(4), solver="nonstiff"), np.array([1.0, 1.25, 0.4, 0.6])
+    wanted = gradients.forward_mode(closed, p)
+    for mode in (gradients.forward_mode, gradients.reverse_mode):
+        assert_allclose(mode(lambda p: model(p, T)[3:], p), wanted, atol=1e-7)
+
+
 def test_a_rate_with_only_a_reverse_rule_is_fitted():
     double = jax.custom_vjp(lambda x: 2 * x)
     double.defvjp(lambda x: (2 * x, None), lambda _, g: (2 * g,))

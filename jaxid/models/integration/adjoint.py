@@ -13,16 +13,17 @@ from jax.flatten_util import ravel_pytree
 
 from jaxid.base import linalg, xla
 from jaxid.models.integration import steps
-from jaxid.models.integration.fields import Blocks, Problem, chosen, lift, replaced
+from jaxid.models.integration.fields import Blocks, Chord, Problem, chosen, lift, replaced
 from jaxid.models.integration.march import Outcome, Place, Scheme, march, packed
 from jaxid.models.integration.tableaus import Tableau
 
-_HEAD = 4
+_HEAD = 5
 _TAPE_NUMBERS = 2**14  # or eight steps an interval. Steps beyond the tape are integrated again
 
 
 class _Tape(NamedTuple):
-    """The latest steps, in a ring: for each its interval, phase, s, h and the state before it."""
+    """The latest steps, in a ring: for each its interval, phase, h, first and last s, and the
+    state before it. Where there are switches, the state after it follows."""
 
     ring: Array
     kept: Array
@@ -40,7 +41,8 @@ class _Sums(NamedTuple):
 def pull_back(scheme: Scheme, moving: Sequence[bool], problem: Problem, weights: Blocks) -> Any:
     """The gradient of Σ weights · states by each array of `problem` that is `moving`."""
     flags = jax.tree.unflatten(jax.tree.structure(problem), moving)
-    intervals, width = len(weights[0]), _HEAD + sum(block.size for block in problem.start)
+    intervals, size = len(weights[0]), sum(block.size for block in problem.start)
+    width = _HEAD + size * (1 + scheme.field.base.has_switches)
     capacity = max(8 * intervals, _TAPE_NUMBERS // width, 256)
 
     def sweep(carry: tuple[_Sums, Array]) -> tuple[_Sums, Array]:
@@ -73,7 +75,7 @@ def _undoing(
     if scheme.passes:
         weights = [table[:, -1], *weights]
     weight_table, split_weights = packed(weights)
-    unravel = ravel_pytree(list(problem.start))[1]
+    flat, unravel = ravel_pytree(list(problem.start))
     strides = lax.stop_gradient(scheme.field.strides(problem.args))
 
     def sampled(k: Array, last: Array, end: Array, h: Array, y: Blocks) -> tuple[Blocks, Blocks]:
@@ -89,27 +91,37 @@ def _undoing(
         return lax.fori_loop(k, last, add, (y, steps.blank(y, len(first.b))))
 
     def undo(entry: Array, sums: _Sums) -> _Sums:
-        k, phase, s, h = jnp.unstack(lax.stop_gradient(entry[:_HEAD]))
-        k, y = k.astype(jnp.int32), unravel(entry[_HEAD:])
+        k, phase, h, s, end = jnp.unstack(lax.stop_gradient(entry[:_HEAD]))
+        k, (y, *later) = k.astype(jnp.int32), map(unravel, entry[_HEAD:].reshape(-1, len(flat)))
         (row,), (weight,) = xla.slices([table, weight_table], k, 1)
         rows, _ = split_row(row)
         if scheme.passes:
-            after, by_slopes = sampled(k, sums.interval, s + h, h, sums.y)
+            after, by_slopes = sampled(k, sums.interval, end, h, sums.y)
         else:
             own = split_weights(jnp.where(k < sums.interval, weight, 0))
             after, by_slopes = jax.tree.map(jnp.add, sums.y, own), None
         inputs = chosen(rows, flags.tables), chosen(problem.args, flags.args)
         so_far = [jnp.zeros_like(part) for part in inputs[0]], sums.args
 
+        def whole(inputs: Any) -> tuple[list[Array], list[Array]]:
+            own = replaced(rows, flags.tables, inputs[0])
+            return own, replaced(problem.args, flags.args, inputs[1])
+
         def rate(s: Array, y: Blocks, inputs: Any) -> Blocks:
-            moved = replaced(rows, flags.tables, inputs[0])
-            return scheme.field(s, y, moved, replaced(problem.args, flags.args, inputs[1]))
+            return scheme.field(s, y, *whole(inputs))
+
+        def jump(state: Blocks, inputs: Any) -> Blocks:
+            return Chord(scheme.field, (s, y), (end, state), *whole(inputs)).jumped()
+
+        if later:
+            after, more = jax.vjp(jump, *later, inputs)[1](after)
+            so_far = jax.tree.map(jnp.add, so_far, more)
 
         def pull(method: Tableau, by_slopes: Blocks | None) -> tuple[Blocks, Any]:
             method = method.without_error() if by_slopes is None else method
             size = functools.partial(scheme.size, strides, y, peak)
             taken = s, h, y, scheme.step(method, s, h, y, rows, problem.args, size).slopes
-            jacobian = functools.partial(scheme.field.jacobian, rows=rows, args=problem.args)
+            jacobian = functools.partial(scheme.field.base.jacobian, rows=rows, args=problem.args)
             return steps.transposed(
                 method, rate, jacobian, taken, inputs, (after, by_slopes, so_far)
             )
@@ -136,9 +148,11 @@ def _record(
     """
     blocks = len(problem.start)
 
-    def note(tape: _Tape, accepted: Array, phase: int, h: Array, place: Place) -> _Tape:
-        head = jnp.stack([place.interval.astype(h.dtype), jnp.asarray(phase, h.dtype), place.s, h])
-        entry = jnp.concatenate([head, ravel_pytree(place.y[:blocks])[0]])
+    def note(accepted: Array, phase: int, h: Array, before: Place, after: Place) -> _Tape:
+        tape, head = before.notes, [before.interval, phase, h, before.s, after.s]
+        places = [before, after] if scheme.field.base.has_switches else [before]
+        states = ravel_pytree([place.y[:blocks] for place in places])[0]
+        entry = jnp.append(jnp.array(head, h.dtype), states)
         keep = accepted & (tape.kept < stop)
         slot = jnp.where(keep, tape.kept % shape[0], shape[0])  # the spare row
         ring = lax.dynamic_update_index_in_dim(tape.ring, entry, slot, 0)

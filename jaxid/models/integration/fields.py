@@ -6,7 +6,8 @@ inputs and doses are differentiated as any other argument is.
 """
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -15,8 +16,10 @@ from jax import Array, lax
 
 from jaxid.base import xla
 from jaxid.base.program import Constants, Program
+from jaxid.models.integration import switches
 
 Blocks = list[Array]  # the state vector, then its derivatives, whose directions are trailing axes
+Function = Callable[[Array, Blocks, Sequence[Array], Sequence[Any]], Blocks]  # of s, y, rows, args
 
 
 class Problem(NamedTuple):
@@ -32,6 +35,16 @@ class Field:
     """A traced function of (s, y, row). Its `args` are the numbers that it closed over."""
 
     program: Program
+    arrays: int  # how many of the args follow the vector of scalars
+
+    @property
+    def base(self) -> "Field":
+        """The field of the state alone."""
+        return self
+
+    @property
+    def has_switches(self) -> bool:
+        return switches.has_switches(self.program)
 
     @property
     def has_forward_mode(self) -> bool:
@@ -40,10 +53,29 @@ class Field:
     @property
     def is_autonomous(self) -> bool:
         """Whether the rate does not depend on s."""
-        return reached_from(self.program, {0}).isdisjoint(self.program.outputs)
+        timed = {0}
+        for step in self.program.steps:
+            if not timed.isdisjoint(step.operands):
+                timed.update(step.results)
+        return timed.isdisjoint(self.program.outputs)
 
     def __call__(self, s: Array, y: Blocks, rows: Sequence[Array], args: Sequence[Any]) -> Blocks:
-        return self.program(Constants(args[0], tuple(args[1:])), s, y[0], rows[0])
+        return self.program(self._constants(args), s, y[0], rows[0])
+
+    def view(self, point: Array, rows: Sequence[Array], args: Sequence[Any]) -> switches.View:
+        """The rate and the switches at a `point`, which is s and then the state."""
+        return switches.view(self.program, self._constants(args), point[0], point[1:], rows[0])
+
+    def lifted(self, function: Function) -> Function:
+        """A `function` of the state's block, as one of all the blocks of this field."""
+        return function
+
+    def push(self, function: Callable[..., Any], values: Any, changes: Any) -> tuple[Any, Any]:
+        """`jax.jvp`, also through rules that only reverse mode has."""
+        if self.has_forward_mode:
+            return jax.jvp(function, values, changes)
+        value, pull = jax.vjp(function, *values)
+        return value, jax.vjp(pull, value)[1](changes)[0]
 
     def jacobian(self, s: Array, y: Blocks, rows: Sequence[Array], args: Sequence[Any]) -> Array:
         """The derivative of the state's rate by the state, which also drives every other block."""
@@ -61,6 +93,9 @@ class Field:
         """For each block, how far its directions move the arguments, relative to their size."""
         return [1.0]
 
+    def _constants(self, args: Sequence[Any]) -> Constants:
+        return Constants(args[0], tuple(args[1 : 1 + self.arrays]))
+
 
 @dataclasses.dataclass(frozen=True)
 class Lifted:
@@ -71,10 +106,18 @@ class Lifted:
     moving_args: tuple[bool, ...]
 
     @property
-    def has_forward_mode(self) -> bool:
-        return self.inner.has_forward_mode
+    def base(self) -> Field:
+        return self.inner.base
 
     def __call__(self, s: Array, y: Blocks, rows: Sequence[Array], args: Sequence[Any]) -> Blocks:
+        return self.lifted(self.base)(s, y, rows, args)
+
+    def lifted(self, function: Function) -> Function:
+        return functools.partial(self._with_changes, self.inner.lifted(function))
+
+    def _with_changes(
+        self, inner: Function, s: Array, y: Blocks, rows: Sequence[Array], args: Sequence[Any]
+    ) -> Blocks:
         half, moving = len(y) // 2, (True,) * (len(y) // 2) + self.moving_tables + self.moving_args
         rows, row_changes = _cut(rows, len(self.moving_tables))
         args, arg_changes = _cut(args, len(self.moving_args))
@@ -82,19 +125,13 @@ class Lifted:
 
         def rate(*values: Array) -> Blocks:
             state, rest = _cut(replaced(operands, moving, values), half)
-            return self.inner(s, state, *_cut(rest, len(rows)))
+            return inner(s, state, *_cut(rest, len(rows)))
 
         def push(*changes: Array) -> tuple[Blocks, Blocks]:
-            if self.has_forward_mode:
-                return jax.jvp(rate, tuple(chosen(operands, moving)), changes)
-            value, pull = jax.vjp(rate, *chosen(operands, moving))
-            return value, jax.vjp(pull, value)[1](changes)[0]
+            return self.base.push(rate, tuple(chosen(operands, moving)), changes)
 
         value, change = jax.vmap(push, -1, (None, -1))(*y[half:], *row_changes, *arg_changes)
         return value + change
-
-    def jacobian(self, s: Array, y: Blocks, rows: Sequence[Array], args: Sequence[Any]) -> Array:
-        return self.inner.jacobian(s, y, rows, args[: len(self.moving_args)])
 
     def strides(self, args: Sequence[Any]) -> list[Any]:
         args, changes = _cut(args, len(self.moving_args))
@@ -121,13 +158,37 @@ def lift(field: Field | Lifted, problem: Problem, tangents: Problem) -> tuple[Li
     )
 
 
-def reached_from(program: Program, slots: set[int]) -> set[int]:
-    """These slots of a program, and all that are computed from them."""
-    slots = set(slots)
-    for step in program.steps:
-        if not slots.isdisjoint(step.operands):
-            slots.update(step.results)
-    return slots
+class Chord:
+    """The line from s and the blocks `before` a step to those `after` it, and its switches."""
+
+    def __init__(
+        self,
+        field: Field | Lifted,
+        before: tuple[Array, Blocks],
+        after: tuple[Array, Blocks],
+        rows: Sequence[Array],
+        args: Sequence[Any],
+    ) -> None:
+        self.field, self.after, self.rows, self.args = field, after, rows, args
+        self.ends = lax.stop_gradient(jnp.stack([jnp.append(s, y[0]) for s, y in (before, after)]))
+        self.crosses = switches.crosses(self._look, self.ends)
+
+    def jumped(self, taken: Any = True) -> Blocks:
+        """The blocks after the step, whose derivatives gain what the switches on its way add."""
+        return lax.cond(self.crosses & taken, self._jumped, lambda: list(self.after[1]))
+
+    def _look(self, point: Array) -> switches.View:
+        return self.field.base.view(point, *lax.stop_gradient((self.rows, self.args)))
+
+    def _jumped(self) -> Blocks:
+        matrix = switches.jumps(self._look, self.field.base.push, self.ends)
+
+        def shifted(s: Array, y: Blocks, rows: Sequence[Array], args: Sequence[Any]) -> Blocks:
+            levels = self.field.base.view(jnp.append(s, y[0]), rows, args).levels
+            shifts = matrix * (levels - lax.stop_gradient(levels))  # zero, but for derivatives
+            return [y[0] + jnp.sum(jnp.where(matrix == 0, 0, shifts), axis=1)]
+
+        return self.field.lifted(shifted)(*self.after, self.rows, self.args)
 
 
 def chosen(values: Sequence[Any], flags: Sequence[bool]) -> list[Any]:

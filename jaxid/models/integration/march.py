@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxid.models.integration import steps
-from jaxid.models.integration.fields import Blocks, Field, Lifted, Problem
+from jaxid.models.integration.fields import Blocks, Chord, Field, Lifted, Problem
 from jaxid.models.integration.stretches import stretched
 from jaxid.models.integration.tableaus import Tableau
 
@@ -21,6 +21,7 @@ _MOST_GROWTH = 10
 _MANY_PIECES = 20  # steps still to go in an interval; fewer cost less than going implicit
 _MOST_STRAIN = 15
 _PASSING = 0.5  # of the allowed step, for one that passes samples: they are as exact as its end
+_SHARP = 0.01  # of rtol times s: a step across a switch need be no shorter
 _FADED = 1e-5  # a state below this share of its peak is held to an absolute tolerance
 _FAINT = 1e-3  # as is a sensitivity below this share of the state's peak
 
@@ -48,7 +49,7 @@ class Place(NamedTuple):
     notes: Any
 
 
-Note = Callable[[Any, Array, int, Array, Place], Any]
+Note = Callable[[Array, int, Array, Place, Place], Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Scheme:
         rate = functools.partial(self.field, rows=rows, args=args)
         if not method.implicit:
             return steps.explicit(method, rate, s, h, y)
-        jacobian = functools.partial(self.field.jacobian, rows=rows, args=args)
+        jacobian = functools.partial(self.field.base.jacobian, rows=rows, args=args)
         return steps.implicit(method, rate, jacobian, size, s, h, y)
 
     def size(
@@ -112,8 +113,8 @@ def march(
 ) -> tuple[Blocks, Place]:
     """The state at the end of each interval, NaN from a failure on, and where the loop ended.
 
-    `note(notes, accepted, phase, h, place)` may keep a record of the steps. Each is tried from
-    `place`, by the method at position `phase`.
+    `note(accepted, phase, h, before, after)` may keep a record of the steps, and gives the next
+    `notes`. `phase` is the position of the method that tried the step.
     """
     table, split_row = scheme.table(problem.tables)
     strides = lax.stop_gradient(scheme.field.strides(problem.args))
@@ -161,21 +162,33 @@ class _Loop:
         running = (place.s < sample) & (place.outcome == Outcome.REACHED)
         return running & (place.strain < _MOST_STRAIN) if self.hands_over(phase) else running
 
+    def aim(self, phase: int, length: Array, sample: Array, place: Place) -> tuple[Array, Array]:
+        """The next h, and the s that it leads to.
+
+        Steps to the goal are equal. They change with the parameters only in jumps, so between those
+        the derivatives are exactly those of the computed state.
+        """
+        s, goal, step = place.s, sample, place.step
+        if self.scheme.passes and phase == 0:
+            passing = _PASSING * step > (sample - s) * length
+            goal, step = jnp.where(passing, 1, goal), jnp.where(passing, _PASSING * step, step)
+        pieces = jnp.maximum(jnp.ceil((goal - s) * length / step), 1)
+        h = jnp.maximum((goal - s) / pieces, _least(s))
+        return h, jnp.where(pieces > 1, jnp.minimum(s + h, goal), goal)
+
     def attempt(self, phase: int, rows: Sequence[Array], sample: Array, place: Place) -> Place:
         """Try a step, take it or not, and choose the next."""
         s, y, peak, method = place.s, place.y, place.peak, self.scheme.methods[phase]
-        length, eps = lax.stop_gradient(rows[0][0]), jnp.finfo(s.dtype).eps
-        passes, goal, step = self.scheme.passes and phase == 0, sample, place.step
-        if passes:
-            passing = _PASSING * step > (sample - s) * length
-            goal, step = jnp.where(passing, 1, goal), jnp.where(passing, _PASSING * step, step)
-        # Equal steps to the goal. They change with the parameters only in jumps, so between those
-        # the derivatives are exactly those of the computed state.
-        pieces = jnp.maximum(jnp.ceil((goal - s) * length / step), 1)
-        least = eps * (4 * s + eps)
-        h = jnp.maximum((goal - s) / pieces, least)
+        length, least, chord = lax.stop_gradient(rows[0][0]), _least(s), None
+        h, end = self.aim(phase, length, sample, place)
         size = functools.partial(self.scheme.size, self.strides, y, peak)
         new, error, slopes = self.scheme.step(method, s, h, y, rows, self.args, size)
+        if self.scheme.field.base.has_switches:
+            # The method's own estimate takes a jump for a hundredth of what it is.
+            chord = Chord(self.scheme.field, (s, y), (end, new), rows, self.args)
+            jump = [jnp.where(chord.crosses, h * (k[-1] - k[0]), 0) for k in slopes]
+            error = [abs(a) + abs(b) for a, b in zip(error, jump, strict=True)]
+            least = jnp.maximum(least, chord.crosses * _SHARP * self.scheme.rtol * s)
 
         ratio = size(error, new)
         ratio = jnp.where(jnp.isnan(ratio), jnp.inf, ratio)
@@ -194,19 +207,26 @@ class _Loop:
                 lambda: steps.is_at_stability_limit(method, slopes, lambda part: size(part, y)),
                 lambda: False,
             )
+        if chord and len(y) > 1:
+            new = chord.jumped(accepted)
         y = [jnp.where(accepted, a, b) for a, b in zip(new, y, strict=True)]
-        return Place(
-            interval=place.interval,
-            s=jnp.where(accepted, jnp.where(pieces > 1, jnp.minimum(s + h, goal), goal), s),
+        after = place._replace(
+            s=jnp.where(accepted, end, s),
             y=y,
             peak=[jnp.maximum(a, jnp.abs(b)) for a, b in zip(peak, y, strict=True)],
             step=jnp.where(sliver, place.step, h * length * factor),
             tried=place.tried + 1,
             strain=strain,
             outcome=jnp.where(stuck, Outcome.NOT_FINITE, outcome).astype(jnp.int32),
-            latest=(h, slopes) if passes else place.latest,
-            notes=self.note and self.note(place.notes, accepted, phase, h, place),
+            latest=(h, slopes) if self.scheme.passes and phase == 0 else place.latest,
         )
+        return after._replace(notes=self.note and self.note(accepted, phase, h, place, after))
+
+
+def _least(s: Array) -> Array:
+    """The shortest step that still moves s."""
+    eps = jnp.finfo(s.dtype).eps
+    return eps * (4 * s + eps)
 
 
 def packed(tables: Sequence[Array]) -> tuple[Array, Callable[[Array], list[Array]]]:
