@@ -1,6 +1,6 @@
 """Dense linear algebra for few unknowns, as plain arithmetic that fuses with its neighbours.
 
-The factorisations are loops over columns. Unrolling them compiles slowly and runs no faster.
+The factorisations are loops over columns, since unrolling pays only for the very smallest.
 Beyond `SMALL` columns the work goes to LAPACK. A set of vectors is a list of arrays, or one array
 with the vectors along its first axis.
 """
@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 SMALL = 32
+_TINY = 4  # beyond which XLA repeats the work of scalars in many fusions
 
 
 def product(a: Array, b: Array) -> Array:
@@ -109,6 +110,8 @@ def regress_gram(matrix: Array, use: Array, tolerance: float) -> tuple[Array, Ar
     explain, and the inverse of the inner products. Vectors left out have zeros in both.
     """
     count = len(use)
+    if count <= _TINY:
+        return _regress_entries(matrix, use, tolerance)
     own = diagonal(matrix)[:count]
     if count > SMALL:
         both = use[:, None] & use
@@ -130,6 +133,26 @@ def regress_gram(matrix: Array, use: Array, tolerance: float) -> tuple[Array, Ar
 
     matrix = lax.fori_loop(0, count, sweep, matrix)
     return matrix[count, :count], -matrix[count, count], -matrix[:count, :count]
+
+
+def _regress_entries(matrix: Array, use: Array, tolerance: float) -> tuple[Array, Array, Array]:
+    """By L D L', with each entry a scalar of its own. An inverse that is not read is not made."""
+    count = len(use)
+    rest = {(i, j): matrix[i, j] for i in range(count + 1) for j in range(i + 1)}
+    least = [jnp.where(use[k], tolerance * rest[k, k], jnp.inf) for k in range(count)]
+    lower, inverse, rows = {}, jnp.zeros((count, count), matrix.dtype), list[Array]()
+    for k in range(count):
+        reciprocal = jnp.where(rest[k, k] > least[k], 1 / rest[k, k], 0)
+        for i in range(k + 1, count + 1):
+            lower[i, k] = lax.mul(rest[i, k], reciprocal)
+            for j in range(k + 1, i + 1):
+                rest[i, j] = lax.sub(rest[i, j], lax.mul(lower[i, k], rest[j, k]))
+        unit = jnp.asarray(np.arange(count) == k, matrix.dtype)
+        rows.append(unit - sum(lower[k, j] * rows[j] for j in range(k)))  # of the inverse of L
+        inverse += (reciprocal * rows[k])[:, None] * rows[k]
+    for k, i in reversed(list(itertools.combinations(range(count), 2))):
+        lower[count, k] = lax.sub(lower[count, k], lax.mul(lower[i, k], lower[count, i]))
+    return jnp.stack([lower[count, k] for k in range(count)]), -rest[count, count], inverse
 
 
 def is_definite(matrix: Array, use: Array, slack: float) -> Array:

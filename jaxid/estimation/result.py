@@ -91,6 +91,7 @@ def attempted(task: Task, progress: Any, keep_cov: bool = True, on_device: bool 
 
 def warned(result: Fit) -> Fit:
     """`result`, after a warning if it failed."""
-    if result.success is not True and not np.all(result.success):
+    success = result.success
+    if success is not True and not np.all(success):
         warn(result.message)
     return result

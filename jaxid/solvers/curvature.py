@@ -70,7 +70,7 @@ class Secant(NamedTuple):
     def curvature(self, first: Array, second: Array) -> Array:
         return product(first, product(self.square, second))
 
-    def solve(self, scale: Array, damping: Any, free: Array, held: Array) -> Solve:
+    def solve(self, scale: Array, free: Array) -> Solve:
         """The undamped step, without the inverse."""
 
         def whole() -> tuple[Array, Array]:
@@ -78,7 +78,7 @@ class Secant(NamedTuple):
             return scale * move, jnp.abs(product(move, self.gradient))
 
         def partial() -> tuple[Array, Array]:
-            return Normal.like(self, self.square).solve(scale, 0.0, free, held)[:2]
+            return Normal.like(self, self.square).solve(scale, free)[:2]
 
         step, decrease = lax.cond(jnp.all(free), whole, partial)
         return Solve(step, decrease, self.inverse)

@@ -79,21 +79,23 @@ def within_radius(outlook: Outlook, radius: Array) -> Array:
 
     def unfit(carry: Carry) -> Array:
         step, *_, count = carry
-        return (too_long(step) | jnp.any((step < below) | (step > above))) & (count < 12)
+        return (too_long(step) | jnp.any((step < below) | (step > above))) & (count <= 12)
 
     def mend(carry: Carry) -> Carry:
-        step, inverse, damping, free, count = carry
+        _, held, damping, free, count = carry
+        solved = local.solve(scale, free, damping, held)
+        step = jnp.where(free, solved.step, held)
         length = norm(step)
         unit = step / length
-        raised = damping + (length / radius - 1) / product(unit, product(inverse, unit))
+        raised = damping + (length / radius - 1) / product(unit, product(solved.inverse, unit))
         raised = jnp.where(raised > damping, raised, jnp.maximum(10 * damping, most_damping / 1e3))
         damping = jnp.where(too_long(step), jnp.minimum(raised, most_damping), damping)
         free &= too_long(step) | ((step >= below) & (step <= above))
         held = jnp.where(free | ~outlook.free, 0, jnp.clip(step, below, above))
-        solved = local.solve(scale, damping, free, held)
-        return jnp.where(free, solved.step, held), solved.inverse, damping, free, count + 1
+        return step, held, damping, free, count + 1
 
-    start = full.step, full.inverse, jnp.zeros_like(radius), free, jnp.zeros((), jnp.int32)
+    # The first round solves again, so that a step which needs no mending needs no inverse.
+    start = full.step, jnp.zeros_like(scale), jnp.zeros_like(radius), free, jnp.int32(0)
     return _within(lax.while_loop(unfit, mend, start)[0], 1.1 * radius)
 
 
@@ -112,7 +114,7 @@ class Damped:
         scale = outlook.scale
         if not self.scaled:
             scale = jnp.full_like(scale, jnp.sqrt(jnp.mean(scale**2)))
-        solved = outlook.local.solve(scale, damping, outlook.free, jnp.zeros_like(scale))
+        solved = outlook.local.solve(scale, outlook.free, damping)
         step = solved.step
         if self.geodesic and outlook.bend:
             acceleration = -product(solved.inverse, outlook.bend(step / scale) / scale)

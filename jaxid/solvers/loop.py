@@ -52,6 +52,7 @@ class State(NamedTuple):
     local: Any  # a `Quadratic` around `point`; None for an explorer
     cost: Array
     memo: Any
+    resolution: Array  # of the cost there
     trial: Array  # the next to evaluate; once the search has stopped, the answer
     predicted: Array  # the decrease in cost from `point` to `trial`
     scale: Array  # the greatest length that each column of J has had
@@ -80,6 +81,7 @@ def init(start: Array, blank: Quadratic, status: Any = Status.RUNNING, memo: Any
         local=blank,
         cost=zero,
         memo=memo,
+        resolution=zero,
         trial=start,
         predicted=zero,
         scale=jnp.zeros_like(start),
@@ -109,7 +111,7 @@ def step(
 
     valid = jnp.isfinite(candidate.cost + candidate.local.squares + jnp.sum(candidate.local.norms))
     decrease = state.cost - (candidate.cost if candidate.before is None else candidate.before)
-    gain = jnp.where(valid, _gain(state, candidate.local, decrease, context, rule.linear), -jnp.inf)
+    gain = jnp.where(valid, _gain(state, candidate.local, decrease, rule.linear), -jnp.inf)
     if not rule.linear:
         gain = _unless_mirrored(gain, state, context)
     accepted = first | (gain > rule.least_gain)
@@ -166,6 +168,7 @@ def step(
         local,
         cost,
         memo,
+        gauge.resolution,
         trial,
         predicted,
         scale,
@@ -222,14 +225,11 @@ def first_that_holds(*cases: tuple[Any, Any]) -> Array:
     return status
 
 
-def _gain(
-    state: State, candidate: Quadratic, actual: Array, context: Context, linear: bool
-) -> Array:
+def _gain(state: State, candidate: Quadratic, actual: Array, linear: bool) -> Array:
     """The actual decrease in cost over the one that the local model, or its slope, predicted."""
     # Near the minimum the former is noise, long before the parameters have all their digits.
     # The trapezoidal rule on the two gradients gives the same decrease without the cancellation.
-    resolution = Gauge.at(state.point, state.local, context).resolution
-    plausible = actual >= -jnp.maximum(1e-6 * state.local.squares, 100 * resolution)
+    plausible = actual >= -jnp.maximum(1e-6 * state.local.squares, 100 * state.resolution)
     move = state.trial - state.point
     integral = -product(state.local.gradient + candidate.gradient, move)
     actual = jnp.where(state.close & plausible, integral, actual)
@@ -251,7 +251,7 @@ def look(problem: Problem, point: Array, local: Quadratic, scale: Array) -> Outl
     pressed = jnp.where(local.gradient > 0, point <= problem.low, point >= problem.high)
     free = ~pressed & (local.norms > 0)
     scale = jnp.where(scale > 0, scale, 1)
-    full = local.solve(scale, 0.0, free, jnp.zeros_like(point))
+    full = local.solve(scale, free)
     below, above = scale * (problem.low - point), scale * (problem.high - point)
     return Outlook(local, scale, free, full, below, above)
 

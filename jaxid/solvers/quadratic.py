@@ -83,12 +83,15 @@ class Normal(NamedTuple):
         """The inner product of the changes J d that two steps make."""
         return product(first, product(self.matrix[:-1, :-1], second))
 
-    def solve(self, scale: Array, damping: Array | float, free: Array, held: Array) -> Solve:
+    def solve(self, scale: Array, free: Array, damping: Any = None, held: Any = None) -> Solve:
         """Solve for the `free` entries, after the others have moved by `held`."""
         unit = 1 / scale
         curvature = self.matrix[:-1, :-1] * unit[:, None] * unit
-        gradient = self.gradient * unit + product(curvature, held)
-        curvature += damping * jnp.eye(len(scale), dtype=scale.dtype)
+        gradient = self.gradient * unit
+        if held is not None:
+            gradient += product(curvature, held)
+        if damping is not None:
+            curvature += damping * jnp.eye(len(scale), dtype=scale.dtype)
         matrix = _bordered(curvature, -gradient, 0)
         return Solve(*linalg.regress_gram(matrix, free, 50 * float(jnp.finfo(scale.dtype).eps)))
 
@@ -139,11 +142,15 @@ class Triangular(NamedTuple):
     def curvature(self, first: Array, second: Array) -> Array:
         return product(product(self.matrix[:, :-1], first), product(self.matrix[:, :-1], second))
 
-    def solve(self, scale: Array, damping: Array | float, free: Array, held: Array) -> Solve:
+    def solve(self, scale: Array, free: Array, damping: Any = None, held: Any = None) -> Solve:
         factor = self.matrix[:-1, :-1] / scale
-        residual = self.matrix[:-1, -1] + product(factor, held)
-        ridge = jnp.sqrt(damping) * jnp.eye(len(scale) + 1, len(scale), dtype=scale.dtype)
-        vectors = jnp.concatenate([jnp.concatenate([factor.T, -residual[None]]), ridge], axis=1)
+        residual = self.matrix[:-1, -1]
+        if held is not None:
+            residual += product(factor, held)
+        vectors = jnp.concatenate([factor.T, -residual[None]])
+        if damping is not None:
+            ridge = jnp.sqrt(damping) * jnp.eye(len(scale) + 1, len(scale), dtype=scale.dtype)
+            vectors = jnp.concatenate([vectors, ridge], axis=1)
         return Solve(*linalg.regress(vectors, free, rank_tolerance(scale.dtype) ** 2))
 
 
@@ -166,8 +173,8 @@ class Diagonal(NamedTuple):
     def norms(self) -> Array:
         return jnp.sqrt(self.diagonal)
 
-    def solve(self, scale: Array, damping: Array | float, free: Array, held: Array) -> Solve:
-        inverse = jnp.where(free, 1 / (self.diagonal / scale**2 + damping), 0)
+    def solve(self, scale: Array, free: Array) -> Solve:
+        inverse = jnp.where(free, scale**2 / self.diagonal, 0)
         step = -inverse * self.gradient / scale
         return Solve(step, -product(step, self.gradient / scale), inverse)
 

@@ -22,7 +22,7 @@ def invert(local: Quadratic, meat: Quadratic | None = None) -> tuple[Array, Arra
     With `meat`, the J'J of the gradient's variance, this is the sandwich of it between inverses.
     """
     norms = jnp.where(local.norms > 0, local.norms, 1)
-    inverse = local.solve(norms, 0.0, local.norms > 0, jnp.zeros_like(norms)).inverse
+    inverse = local.solve(norms, local.norms > 0).inverse
     inflation = linalg.diagonal(inverse)
     accurate = jnp.all((inflation > 0.5) & (inflation < local.most_inflation))
     inverse = inverse / norms[:, None] / norms
