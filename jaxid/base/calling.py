@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxid.base import xla
 from jaxid.base.program import Constants, Program, trace
-from jaxid.base.reading import advice
+from jaxid.base.reading import advice, slot
 from jaxid.base.tree import flatten
 
 Transform = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -89,12 +89,6 @@ def _compiled(program: Program, transform: Transform | None) -> Callable[..., An
         return (transform(function) if transform else function)(*inputs)
 
     return xla.compiled(run)
-
-
-@functools.lru_cache(maxsize=128)
-def slot(*key: Hashable) -> list[Any]:
-    """A place for one trace, which is empty the first time that this key is given."""
-    return []
 
 
 def _read(node: Any) -> np.ndarray | None:

@@ -27,6 +27,16 @@ class Model:
     space: Space
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the result of a model that must return one array."""
+        if len(results := self.program.out_avals) != 1:
+            raise TypeError(
+                f"The model must return one array, not {len(results)}. "
+                "For several outputs, return jnp.stack([a, b], axis=-1)."
+            )
+        return results[0].shape
+
+    @property
     def samples(self) -> int:
         """How many real numbers the model returns."""
         return sum(aval.size * (1 + (aval.dtype.kind == "c")) for aval in self.program.out_avals)

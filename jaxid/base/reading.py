@@ -6,7 +6,7 @@ import inspect
 import itertools
 import types
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -23,7 +23,7 @@ from jaxid.base.tree import Tree, flatten
 T = TypeVar("T")
 
 _NUMBER = (int, float, complex, np.number)
-_TRACED: weakref.WeakKeyDictionary[Any, dict[Any, tuple[Model, Constants]]]
+_TRACED: weakref.WeakKeyDictionary[Any, dict[Any, list[Any]]]
 _TRACED = weakref.WeakKeyDictionary()
 
 
@@ -114,25 +114,26 @@ def read_model(
     dtype = jax.dtypes.canonicalize_dtype(float)
     key: Any = layout, x_tree, dtype, *[(a.shape, a.dtype) for a in x]
     if type(function) is JITTED:
-        known = _TRACED.setdefault(function, {})
+        known = _TRACED.setdefault(function, {}).setdefault(key, [])
     elif (mark := _fingerprint(function, layout, x_tree, x)) is not None:
-        known, key = _slot(mark, key), None
+        known = slot(mark, key)
     else:
         return _read(function, layout, x_tree, x)
-    if key not in known:
+    if not known:
         model, constants = _read(function, layout, x_tree, x)
         if any(isinstance(array, jax.core.Tracer) for array in constants.arrays):
             return model, constants
         own = [
             array.copy() if isinstance(array, np.ndarray) else array for array in constants.arrays
         ]
-        known[key] = model, constants._replace(arrays=tuple(own))
-    return known[key]
+        known.append((model, constants._replace(arrays=tuple(own))))
+    return known[0]
 
 
-@functools.lru_cache(maxsize=128)
-def _slot(*key: Any) -> dict[Any, tuple[Model, Constants]]:
-    return {}
+@functools.lru_cache(maxsize=256)
+def slot(*key: Hashable) -> list[Any]:
+    """A place for one trace, which is empty the first time that this key is given."""
+    return []
 
 
 def _fingerprint(function: Any, layout: Layout, x_tree: Tree, x: Sequence[Any]) -> Any:

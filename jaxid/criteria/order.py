@@ -1,5 +1,7 @@
 """Order statistics by passes that narrow a bracket, since a sort cannot join a single kernel."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -11,16 +13,25 @@ def ranked(sizes: Array, used: Array, rank: Array) -> Array:
     """The `rank`-th smallest of the `used` sizes, counted from 1. It has no derivative."""
     sizes = lax.stop_gradient(jnp.where(used, sizes, jnp.inf)).ravel()
 
-    def narrow(ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = ends  # the size of that rank lies between them
-        pivot = jnp.where(high > 16 * low, high / 4, low + (high - low) / 2)
+    # False position on the counts. An end that stays loses half its weight: the Illinois rule.
+    def narrow(bracket: Any) -> Any:
+        low, high, short, over, last = bracket  # the size of that rank lies between the ends
+        pivot = low + (high - low) * (short / (short + over))
         number, below, above = _split(sizes, jnp.where(pivot < high, pivot, low))
-        low = jnp.where(number > rank, low, jnp.where(number < rank, above, below))
-        return low, jnp.where(number < rank, high, below)
+        excess = number - rank
+        weight = jnp.where(excess * last > 0, 0.5, 1).astype(short.dtype)
+        return (
+            jnp.where(excess > 0, low, jnp.where(excess < 0, above, below)),
+            jnp.where(excess < 0, high, below),
+            jnp.where(excess < 0, -excess - 0.5, weight * short),
+            jnp.where(excess < 0, weight * over, excess + 0.5),
+            excess,
+        )
 
-    most = jnp.max(sizes, where=used.ravel(), initial=0)
-    ends = jnp.zeros_like(most), most
-    return lax.while_loop(lambda ends: (ends[0] < ends[1]) & (ends[1] < jnp.inf), narrow, ends)[1]
+    most, count = jnp.max(sizes, where=used.ravel(), initial=0), jnp.sum(used, dtype=sizes.dtype)
+    rank = jnp.clip(rank, 1, count).astype(sizes.dtype)
+    start = jnp.zeros_like(most), most, rank - 0.5, count - rank + 0.5, jnp.zeros_like(most)
+    return lax.while_loop(lambda b: (b[0] < b[1]) & (b[1] < jnp.inf), narrow, start)[1]
 
 
 def median(sizes: Array, used: Array, count: Array) -> Array:

@@ -41,7 +41,9 @@ def frame(t: Any, mean: Any, stderr: Any, names: Sequence[str]) -> Any:
     import pandas as pd
 
     check_one_series(mean, "to_pandas")
-    index = pd.RangeIndex(len(mean), name="sample") if t is None else pd.Index(np.asarray(t), name="t")
+    index = (
+        pd.RangeIndex(len(mean), name="sample") if t is None else pd.Index(np.asarray(t), name="t")
+    )
     columns = pd.MultiIndex.from_product([("estimate", "stderr"), names])
     return pd.DataFrame(np.hstack([mean, stderr]), index, columns)
 

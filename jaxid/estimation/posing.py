@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxid.base import xla
 from jaxid.base.arrays import as_array, as_float, own_copy
+from jaxid.base.jacobian import Model
 from jaxid.base.parameters import Names, layout_of
 from jaxid.base.reading import Reading, first_reading
 from jaxid.base.rows import JoinedRows
@@ -90,7 +91,7 @@ def read_task(
             seed,
         )
         axis.check_all_used()
-        _check_result(task.traced(dtype)[0].program.out_avals, task)
+        _check_result(task.traced(dtype)[0], task)
         return task
 
     with xla.precision(dtype):
@@ -134,9 +135,9 @@ def _orthogonal(task: Task, sigma_x: Any) -> Orthogonal:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _treats_rows_apart(model: Any, constants: Any, values: Any, x: Any) -> Any:
+def _treats_rows_apart(model: Model, constants: Any, values: Any, x: Any) -> Any:
     """Whether the samples in a random half stay as they are when the other rows of `x` move."""
-    shape = model.program.out_avals[0].shape
+    shape = model.shape
     still = np.random.default_rng(0).random(shape) < 0.5
     change = np.where(still.reshape(shape + (1,) * (x.ndim - len(shape))), 0, 1) + 0 * x
     moved = jax.jvp(lambda x: model.value(constants, values, [x]), (x,), (change,))[1]
@@ -150,18 +151,14 @@ def _flat_values(leaves: Iterable[np.ndarray], own: Sequence[bool], members: Any
     return np.concatenate(arrays, axis=None, dtype=np.float64)
 
 
-def _check_result(results: Sequence[Any], task: Task) -> None:
+def _check_result(model: Model, task: Task) -> None:
+    results = model.program.out_avals
     if task.criterion.results == 2 and [result.shape for result in results] != [task.shape] * 2:
         raise TypeError(
             f"noise='model' needs the model to return (mean, variance), each of shape {task.shape}."
         )
-    if len(results) != task.criterion.results:
-        raise TypeError(
-            f"The model must return one array, not {len(results)}. "
-            "For several outputs, return jnp.stack([a, b], axis=-1)."
-        )
     result = results[0]
-    if result.shape != task.shape:
+    if task.criterion.results == 1 and model.shape != task.shape:
         whose = "y" if task.members is None else "each member of y"
         hint = "They must be the same, with the samples along the first axis."
         if task.members is not None and result.shape[:1] == (task.members,):

@@ -17,8 +17,9 @@ from jaxid.base.xla import FLOAT64
 from jaxid.criteria.criterion import weigh
 from jaxid.criteria.ranks import LMS, LeastAbsolute
 from jaxid.estimation.task import Task
+from jaxid.solvers.linear_programs import least_maximum, least_sum
 from jaxid.solvers.status import Status
-from jaxid.solvers.steps import LEAST_GAIN
+from jaxid.solvers.steps import LEAST_GAIN, TrustRegion
 
 _EPS = np.finfo(float).eps
 
@@ -92,9 +93,9 @@ class _Search:
         columns, residual = rows[:-1, : self.rank], rows[-1, : self.rank]
         room = np.array([self.low - self.point, self.high - self.point]) * unit
         typical = self.cost / self.rank if self.summed else self.cost
-        below, above = room.clip(-self.radius, self.radius) / typical
-        solve = functools.partial(_program, summed=True) if self.summed else _minimax
-        step = typical * solve(columns, residual / typical, below, above)
+        box = room.clip(-self.radius, self.radius) / typical
+        solve = least_sum if self.summed else least_maximum
+        step = typical * solve(columns, residual / typical, box)
         step = np.where(self.scale > 0, step, 0)
         predicted = self.cost - self._measure(residual + step @ columns)
 
@@ -102,12 +103,8 @@ class _Search:
         if predicted <= self.rounding or slope < 1e-9:
             leaps = self.rank < rows.shape[1] and self._move(self._leap(rows), unit, room) > 0
             return Status.RUNNING if leaps else Status.CONVERGED if slope < 1e-4 else Status.STALLED
-        gain = self._move(step, unit, room, LEAST_GAIN * predicted) / predicted
-        length = np.max(np.abs(step))
-        if gain < 0.25:
-            self.radius = length / 4
-        elif gain > 0.75:
-            self.radius = max(self.radius, 4 * length)
+        gain: Any = np.float64(self._move(step, unit, room, LEAST_GAIN * predicted) / predicted)
+        self.radius = float(TrustRegion().update(self.radius, np.abs(step).max(), gain))
         return Status.RUNNING
 
     def _leap(self, rows: np.ndarray) -> np.ndarray:
@@ -146,49 +143,6 @@ class _Search:
         if self.summed:
             return np.abs(residuals).sum(axis=-1)
         return np.partition(np.abs(residuals), self.rank - 1)[..., self.rank - 1]
-
-
-def _minimax(columns: np.ndarray, residual: np.ndarray, *box: np.ndarray) -> np.ndarray:
-    """Few samples decide a maximum, so the program takes in only those that come to exceed it."""
-    active, sizes, more = np.zeros(0, int), np.abs(residual), 30 * (len(columns) + 1)
-    while True:
-        active = np.union1d(active, np.argsort(sizes)[-more:])
-        step = _program(columns[:, active], residual[active], box[0], box[1], summed=False)
-        sizes = np.abs(residual + step @ columns)
-        if sizes.max() <= sizes[active].max():
-            return step
-
-
-def _program(
-    columns: np.ndarray, residual: np.ndarray, below: np.ndarray, above: np.ndarray, summed: bool
-) -> np.ndarray:
-    """The step in a box that minimises the sum or the maximum of |r + J d|.
-
-    The dual has one constraint for each parameter, not for each sample, and d is its multiplier.
-    """
-    from scipy import optimize
-
-    count, samples = columns.shape
-    box = np.hstack([np.eye(count), -np.eye(count)])
-    if summed:
-        gains, matrix, limits = residual, np.hstack([columns, box]), {}
-        bounds = np.repeat([[-1, 1], [0, np.inf]], [samples, 2 * count], axis=0)
-    else:
-        gains, matrix = np.concatenate([residual, -residual]), np.hstack([columns, -columns, box])
-        bounds = np.array([0, np.inf])
-        limits = {"A_ub": [np.repeat([1.0, 0.0], [2 * samples, 2 * count])], "b_ub": [1.0]}
-    solved = optimize.linprog(
-        np.concatenate([-gains, above, -below]),
-        A_eq=matrix,
-        b_eq=np.zeros(count),
-        bounds=bounds,
-        method="highs-ipm" if summed and samples > 2000 else "highs-ds",
-        options={"presolve": False, "dual_feasibility_tolerance": 1e-10},
-        **limits,
-    )
-    if not solved.success:
-        raise ArithmeticError(f"A linear program failed: {solved.message}")
-    return np.clip(solved.eqlin.marginals, below, above)
 
 
 @functools.lru_cache(maxsize=128)

@@ -18,6 +18,7 @@ from jaxid.solvers.methods import read_method
 from jaxid.solvers.status import Status
 from jaxid.uncertainty import covariance
 
+_SUBSET_WORK = 100_000  # samples in all the starts that cost next to nothing
 _REFINED = 40  # candidates that linear programs take on; fewer for long data
 
 
@@ -119,7 +120,7 @@ def _best_subset(task: Task) -> np.ndarray:
         return task.values
     task = dataclasses.replace(task, method=read_method("lm"))
     # With half of the samples bad, 10 * 2^p subsets all miss the good ones once in 20,000 times.
-    count = min(max(100_000 // y.size, 10 * 2**unknowns), 2000)
+    count = min(max(_SUBSET_WORK // y.size, 10 * 2**unknowns), 2000)
     brief = task.limits._replace(max_iterations=50)
     found = [task.values[None]]
     for subsets in task.chunks(count):
@@ -132,17 +133,28 @@ def _best_subset(task: Task) -> np.ndarray:
         )
         found.append(_compiled(exact, keep_cov=False).values)
     values = np.vstack(found)
+
+    # A few steps show which starts are worth taking to the end.
     trimmed = task.criterion if type(task.criterion) is LTS else LTS()
-    refined = _compiled(task.repeated(len(values), values=values, criterion=trimmed, limits=brief))
+    if len(values) > (room := max(_SUBSET_WORK // y.size, 10) + 1):
+        glance = brief._replace(max_iterations=2)
+        ends, costs = _from_each(task, values, criterion=trimmed, limits=glance)
+        values = ends[np.argsort(costs)[:room]]
+    ends, costs = _from_each(task, values, criterion=trimmed, limits=brief)
     if task.criterion is not trimmed:
-        values = np.unique(np.vstack([values, refined.values]), axis=0)
-        refined = _compiled(task.repeated(len(values), values=values))
+        ends, costs = _from_each(task, np.unique(np.vstack([values, ends]), axis=0))
     if isinstance(task.criterion, LMS):
-        distinct = np.unique(starts.ranking(refined).astype(np.float32), return_index=True)[1]
-        chosen = refined.values[distinct[: max(_REFINED // (1 + y.size // 300), 5)]]
+        distinct = np.unique(costs.astype(np.float32), return_index=True)[1]
+        chosen = ends[distinct[: max(_REFINED // (1 + y.size // 300), 5)]]
         endings = [programs.minimise(task.continued(values)) for values in chosen]
         return min(endings, key=lambda ending: ending.cost).values
-    return task.continued(refined.values[np.argmin(starts.ranking(refined))]).values
+    return task.continued(ends[np.argmin(costs)]).values
+
+
+def _from_each(task: Task, values: np.ndarray, **changes: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Where a search from each row of `values` ends, and how it ranks."""
+    found = _compiled(task.repeated(len(values), values=values, **changes), keep_cov=False)
+    return found.values, starts.ranking(found)
 
 
 def _with_binned_weights(task: Task) -> Task:

@@ -21,6 +21,7 @@ from jaxid.solvers.quadratic import Quadratic
 from jaxid.solvers.status import Status
 from jaxid.solvers.stopping import Context, Gauge, Limits
 
+_LEAP = np.log(100)
 _YOUTH = 20  # iterations
 _PATIENCE = 4  # steps near the minimum that improve nothing, before the search gives up
 
@@ -36,6 +37,14 @@ class Problem(NamedTuple):
         """Whether a search can begin at `start`."""
         within = (self.low <= start) & (start <= self.high) & (self.low < self.high)
         return jnp.all(within & jnp.isfinite(start))
+
+    def around(self, point: Array) -> "Problem":
+        """The bounds of one step. A logarithm that leapt could lose its effect for good."""
+        if not np.any(self.context.log):
+            return self
+        leap = np.where(self.context.log, _LEAP, np.inf).astype(point.dtype)
+        low, high = jnp.maximum(self.low, point - leap), jnp.minimum(self.high, point + leap)
+        return self._replace(low=low, high=high)
 
 
 class Review(NamedTuple):
@@ -124,6 +133,7 @@ def step(
     scale = jnp.maximum(state.scale, local.norms)
     # Parameters that start alike and act alike would stay alike, up to a saddle. A tilt parts them.
     tilt = np.linspace(1, 1.02, len(scale), dtype=scale.dtype)
+    problem = problem.around(point)
     outlook = look(problem, point, local, scale * tilt)
     outlook = outlook._replace(bend=functools.partial(objective.bend, point, memo))
     gauge = Gauge.at(point, local, context)

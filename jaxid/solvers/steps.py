@@ -56,8 +56,9 @@ class TrustRegion(StepRule):
     def update(
         self, reach: Array, length: Array, gain: Array, failures: Any = 0, ratio: Any = 1
     ) -> Array:
-        relaxed = jnp.where(gain > 0.75, jnp.maximum(reach, 3 * length), reach)
-        return jnp.where(gain < 0.25, 0.5 * jnp.minimum(reach, length), relaxed)
+        xp = gain.__array_namespace__()  # searches on the host follow this rule too
+        relaxed = xp.where(gain > 0.75, xp.maximum(reach, 3 * length), reach)
+        return xp.where(gain < 0.25, 0.5 * xp.minimum(reach, length), relaxed)
 
 
 @dataclasses.dataclass(frozen=True)
