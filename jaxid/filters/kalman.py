@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxid.filters.dense import rounding, times
-from jaxid.filters.spread import Gains, Spread, add, compress, condition, correct
+from jaxid.filters.spread import Gains, Spread, compress, condition_noisy, correct
 
 Sample = dict[str, Any]  # "y", "u", and whatever else changes from one sample to the next
 
@@ -114,8 +114,9 @@ def has_settled(before: State, after: State, variances: Array, update: Update) -
 
 
 def _weigh(image: Image, seen: Array, exact: Array | bool, variances: Array) -> Weighing:
-    joint = add(image.spread, image.noise)
-    spread, gains = condition(joint, seen, _floor(exact, image.terms + image.noise.variances))
+    floor = _floor(exact, image.terms + image.noise.variances)
+    spread, gains = condition_noisy(image.spread, image.noise, seen, floor)
+    outputs = image.spread.first(len(seen)).multiplied()
     if exact is not False:
         certain = spread.variances < _floor(exact, variances)
         spread = spread._replace(rows=jnp.where(certain[:, None], 0, spread.rows))
@@ -125,7 +126,7 @@ def _weigh(image: Image, seen: Array, exact: Array | bool, variances: Array) -> 
     return Weighing(
         spread,
         spread.whole(),
-        joint.first(len(seen)).multiplied().whole(),
+        outputs._replace(cov=outputs.cov + image.noise.cov).whole(),
         gains,
         jnp.where(counted, 1 / jnp.sqrt(usable), 0),
         -jnp.sum(jnp.where(counted, jnp.log(2 * math.pi * usable), 0)) / 2,

@@ -22,6 +22,7 @@ from jaxid.filters.dense import congruent, each, ratio, symmetric, times, weight
 from jaxid.filters.guided import guided
 
 _FEW = 6  # states, up to which Gram-Schmidt is the fastest way to compress
+_FEW_OUTPUTS = 8
 
 
 class Spread(NamedTuple):
@@ -160,6 +161,47 @@ def condition(joint: Spread, seen: Array, floor: Array | float = 0.0) -> tuple[S
         return after, Gains(jnp.concatenate([vectors, gains], axis=1), variances, zeros)
 
     return lax.cond(sound, at_once, lambda: _one_by_one(joint, seen, floor))
+
+
+def condition_noisy(
+    spread: Spread, noise: Spread, seen: Array, floor: Array
+) -> tuple[Spread, Gains]:
+    """As `condition`, after `noise` is added to the measured entries.
+
+    That is cubic in their number. If they are many and their noise is independent, Potter's update
+    of the factors is linear, and as good unless one of them shrinks a variance by too much.
+    """
+    count, own = len(seen), diagonal(noise.cov)
+
+    def jointly() -> tuple[Spread, Gains]:
+        return condition(add(spread, noise), seen, floor)
+
+    if count <= max(_FEW_OUTPUTS, len(spread.weights)):
+        return jointly()
+
+    def measure(root: Array, k: Any) -> tuple[Array, tuple[Array, Array]]:
+        row = jnp.sum(root * entry(spread.rows, k)[:, None], axis=0)
+        variance = jnp.sum(row**2) + entry(own, k)
+        cross = jnp.where(entry(seen, k), times(root, row), 0)
+        step = cross / (variance + jnp.sqrt(variance * entry(own, k)))
+        return root - step[:, None] * row, (cross / variance, variance)
+
+    def singly() -> tuple[Spread, Gains]:
+        root, (slopes, variances) = each(measure, jnp.diag(jnp.sqrt(spread.weights)), count)
+        rows, weights = lax.stop_gradient(
+            (times(spread.rows[count:], root), jnp.ones_like(root[0]))
+        )
+        formulas, gains = jointly()
+        rows, weights = jnp.pad(rows, ((0, 0), (0, count))), jnp.pad(weights, (0, count))
+        return Spread(rows, weights, formulas.cov, spread.diffuse[count:]), Gains(
+            guided(times(slopes, spread.rows.T), gains.vectors),
+            guided(variances, gains.variances),
+            jnp.zeros_like(gains.series),
+        )
+
+    sound = jnp.all(noise.cov == jnp.diag(own)) & jnp.all(spread.diffuse == 0)
+    sound &= jnp.all(_least_pivots(_least_pivots(spread.variances[:count])) < own)
+    return lax.cond(sound, singly, jointly)
 
 
 def _least_pivots(variances: Array) -> Array:

@@ -116,6 +116,8 @@ class Augmented:
 
         like = jax.eval_shape(start, given)
         paths, leaves = _arrays(like)
+        if any(leaf.dtype.kind == "c" for leaf in leaves):
+            raise TypeError("A filter's state must be real. Give it real and imaginary parts.")
         stops = np.cumsum([leaf.size for leaf in leaves])
         places = dict(zip(paths, np.split(np.arange(stops[-1]), stops[:-1]), strict=True))
         order = np.concatenate([places[path] for path in written])

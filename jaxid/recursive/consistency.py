@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxid.base.options import read_level
 from jaxid.display.report import Report, Shown
+from jaxid.uncertainty.residuals import autocorrelation
 
 _LAGS = 25
 
@@ -83,11 +84,10 @@ def check_consistency(normalized: Any, level: float) -> Consistency:
     if counts.min() < 8:
         raise ValueError(f"Output {counts.argmin()} has only {counts.min()} innovations to test.")
     sums, squares = values.sum(0), (values**2).sum(0)
-    centred = np.where(seen, values - sums / counts, 0)
-    lags = range(1, min(_LAGS, counts.min() // 4) + 1)
-    pairs = np.array([(seen[lag:] & seen[:-lag]).sum(0) for lag in lags])
-    products = np.array([(centred[lag:] * centred[:-lag]).sum(0) for lag in lags])
-    correlations = products / np.maximum((centred**2).sum(0), np.finfo(float).tiny)
+    lags = min(_LAGS, counts.min() // 4)
+    correlations = np.column_stack([autocorrelation(column, lags) for column in normalized.T])
+    # Gaps leave fewer pairs at each lag than Ljung and Box count, so they are counted here.
+    pairs = np.array([(seen[lag:] & seen[:-lag]).sum(0) for lag in range(1, lags + 1)])
     statistic = counts * (counts + 2) * (correlations**2 / np.maximum(pairs, 1)).sum(0)
     tails = 2 * np.minimum(chdtr(counts, squares), chdtrc(counts, squares))
     return Consistency(

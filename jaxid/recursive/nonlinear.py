@@ -111,6 +111,12 @@ class ExtendedFilter:
         state, found = stepper(state, {"y": y, "u": u, "t": t})
         return state, _named(found, self._names)
 
+    def __getstate__(self) -> tuple[Options, Any]:
+        return self._options, self._sample.get("u")  # traced code cannot be pickled
+
+    def __setstate__(self, state: tuple[Options, Any]) -> None:
+        self._open(*state)
+
     def _open(self, options: Options, u: Any) -> None:
         model = options.checked().model
         self._options, self._sample = options, {} if u is None else {"u": as_finite(u, "u")}

@@ -121,6 +121,10 @@ def _place(model: StateSpace, poles: Any) -> np.ndarray:
             f"poles must be {counted(len(A), 'number')} inside the unit circle, with complex ones "
             f"in conjugate pairs, not {np.real_if_close(poles)}."
         )
+    # In units in which the outputs see each state equally, and are themselves of one size.
+    states = _sizes(np.concatenate(_observability(A, C)))
+    outputs = _sizes((C / states).T)
+    A, C = states[:, None] * A / states, C / states / outputs[:, None]
     try:
         gain = _placed(A, C, poles)
         reached = np.allclose(np.poly(A - gain @ C), wanted, rtol=0, atol=1e-6)
@@ -128,7 +132,16 @@ def _place(model: StateSpace, poles: Any) -> np.ndarray:
         reached = False
     if not reached:
         raise ValueError("The poles cannot be placed: C does not see every mode of A well enough.")
-    return gain
+    return gain / states[:, None] / outputs
+
+
+def _observability(A: np.ndarray, C: np.ndarray) -> list[np.ndarray]:
+    return [C @ np.linalg.matrix_power(A, k) for k in range(len(A))]
+
+
+def _sizes(columns: np.ndarray) -> np.ndarray:
+    norms = np.linalg.norm(columns, axis=0)
+    return np.where(norms > 0, norms, 1)
 
 
 def _placed(A: np.ndarray, C: np.ndarray, poles: np.ndarray) -> np.ndarray:
@@ -136,12 +149,8 @@ def _placed(A: np.ndarray, C: np.ndarray, poles: np.ndarray) -> np.ndarray:
 
     def robust(poles: np.ndarray) -> np.ndarray:
         mix = np.linalg.svd(C)[0][:, : np.linalg.matrix_rank(C)].T  # independent outputs
-        return (
-            place_poles(
-                A.T, (mix @ C).T, np.real_if_close(poles), rtol=-1, maxiter=10
-            ).gain_matrix.T
-            @ mix
-        )
+        placed = place_poles(A.T, (mix @ C).T, np.real_if_close(poles), rtol=-1, maxiter=10)
+        return placed.gain_matrix.T @ mix
 
     if len(set(poles)) == len(poles):
         return robust(poles)
@@ -149,7 +158,7 @@ def _placed(A: np.ndarray, C: np.ndarray, poles: np.ndarray) -> np.ndarray:
     # outputs sees every mode, and Ackermann's formula applies.
     first = robust(np.linspace(-0.5, 0.5, len(A))) if len(C) > 1 else np.zeros_like(C.T)
     A, mix = A - first @ C, np.sqrt(np.arange(2, len(C) + 2))
-    seen = np.stack([mix @ C @ np.linalg.matrix_power(A, k) for k in range(len(A))])
+    seen = np.stack(_observability(A, mix @ C))
     column = np.linalg.solve(seen, np.eye(len(A))[-1]).astype(complex)
     for pole in poles:
         column = A @ column - pole * column

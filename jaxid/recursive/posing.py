@@ -12,9 +12,9 @@ from jaxid.base import xla
 from jaxid.base.arrays import as_finite, as_real
 from jaxid.base.calling import Function, slot
 from jaxid.base.options import counted, read_choice
-from jaxid.base.parameters import flatten_parameters, layout_of
-from jaxid.base.reading import advice
-from jaxid.base.tree import flatten
+from jaxid.base.parameters import layout_of
+from jaxid.base.reading import advice, first_reading
+from jaxid.base.tree import Tree, flatten
 from jaxid.filters.kalman import Sample, lasting
 from jaxid.filters.nonlinear_system import Functions, Problem
 from jaxid.models.discrete import Discrete
@@ -51,7 +51,39 @@ class Options(NamedTuple):
 
 def pose(options: Options, x: Experiment, sample: Sample) -> tuple[Problem, Names]:
     """Read the model for samples like this one, and check the noise against it."""
-    p_tree, leaves = flatten_parameters(options.p)
+    return first_reading(lambda reading: _pose(options, x, sample, *reading.parameters(options.p)))
+
+
+def record_of(model: Any, x: Experiment, y: Any) -> tuple[Sample, Any]:
+    """A row for each event, with NaN in "y" unless it is a timed sample; and the samples' rows.
+
+    The other events of a differential equation are its start, doses and changes of the input.
+    """
+    if isinstance(model, Discrete):
+        return {"y": y} | ({} if x.u is None else {"u": jnp.asarray(x.u, float)}), None
+    line = model.timeline(x)
+    xp = xla.namespace(line.lengths, line.samples.intervals)
+    ends = xp.append(line.starts, line.starts[-1] + line.lengths[-1])
+    record = {"t": xp.where(xp.any(xp.isnan(line.lengths)), np.nan, ends)}
+    intervals = line.samples.intervals
+    rows = 1 + (np.arange(len(y)) if intervals is None else intervals)
+    if isinstance(rows, np.ndarray):  # on the host, since a scatter would split the kernel
+        source: Any = np.zeros(len(ends), int)
+        source[rows] = 1 + np.arange(len(y))
+    else:
+        source = jnp.zeros(len(ends), int).at[rows].set(1 + np.arange(len(y)))
+    source = xp.where(xp.pad(xp.isnan(line.samples.times), (1, 0))[source], 0, source)
+    record["y"] = xla.namespace(y, source).pad(y, ((1, 0), (0, 0)), constant_values=np.nan)[source]
+    if x.u is not None:
+        record["u"] = jnp.concatenate([line.inputs, line.samples.inputs[rows.argmax()][None]])
+    if line.doses is not None:
+        record["dose"] = xp.pad(xp.asarray(line.doses, float), (1, 0))
+    return record, rows
+
+
+def _pose(
+    options: Options, x: Experiment, sample: Sample, p_tree: Tree, leaves: list[Any]
+) -> tuple[Problem, Names]:
     tracked, estimated = _read_estimate(options.estimate, p_tree, leaves)
     spreads = as_finite(list(tracked.values()), "estimate").reshape(-1, 2)
     numbers = [as_real(leaf, "p") for leaf in leaves], x.constants, x.doses and x.doses.amounts
@@ -85,34 +117,8 @@ def pose(options: Options, x: Experiment, sample: Sample) -> tuple[Problem, Name
     return problem, Names(states, estimated)
 
 
-def record_of(model: Any, x: Experiment, y: Any) -> tuple[Sample, Any]:
-    """A row for each event, with NaN in "y" unless it is a sample; and the samples' rows.
-
-    The other events of a differential equation are its start, doses and changes of the input.
-    """
-    if isinstance(model, Discrete):
-        return {"y": y} | ({} if x.u is None else {"u": jnp.asarray(x.u, float)}), None
-    line = model.timeline(x)
-    xp = xla.namespace(line.lengths, line.samples.intervals)
-    ends = xp.append(line.starts, line.starts[-1] + line.lengths[-1])
-    record = {"t": xp.where(xp.any(xp.isnan(line.lengths)), np.nan, ends)}
-    intervals = line.samples.intervals
-    rows = 1 + (np.arange(len(y)) if intervals is None else intervals)
-    if isinstance(rows, np.ndarray):  # on the host, since a scatter would split the kernel
-        source: Any = np.zeros(len(ends), int)
-        source[rows] = 1 + np.arange(len(y))
-    else:
-        source = jnp.zeros(len(ends), int).at[rows].set(1 + np.arange(len(y)))
-    record["y"] = xla.namespace(y, source).pad(y, ((1, 0), (0, 0)), constant_values=np.nan)[source]
-    if x.u is not None:
-        record["u"] = jnp.concatenate([line.inputs, line.samples.inputs[rows.argmax()][None]])
-    if line.doses is not None:
-        record["dose"] = xp.pad(xp.asarray(line.doses, float), (1, 0))
-    return record, rows
-
-
 def _trace(
-    model: Any, given: Given, sample: Sample, p_tree: Any, tree: Any, tracked: Any, gathers: bool
+    model: Any, given: Given, sample: Sample, p_tree: Tree, tree: Tree, tracked: Any, gathers: bool
 ) -> tuple[Functions, tuple[str, ...]]:
     """The model's functions, and the names of its states."""
     with advice():
@@ -130,7 +136,7 @@ def _trace(
 
 
 def _read_estimate(
-    estimate: Mapping[str, Any] | None, tree: Any, leaves: list[Any]
+    estimate: Mapping[str, Any] | None, tree: Tree, leaves: list[Any]
 ) -> tuple[dict[int, Any], tuple[str, ...]]:
     """By position in the flattened p, the variance and the drift; and those parameters' names."""
     if not estimate:

@@ -87,6 +87,13 @@ def test_likelihood_of_a_large_model_with_many_outputs(draw, peer, gaps):
     close(jaxid.kalman_loglik(model, y, u), peer(model, y, u).llf, 1e-11)
 
 
+@pytest.mark.parametrize("change", [{}, {"R": np.eye(12) + 0.5}, {"R": [0, *[1] * 11]}])
+def test_many_outputs_with_independent_noise_or_not(draw, peer, change):
+    model, y, u = draw(0, 0.3, outputs=12, **{"R": np.linspace(0.5, 2, 12)} | change)
+    theirs = peer(model, y, u)
+    close(check_against(theirs, model, y, u).innovation_cov, theirs.forecasts_error_cov.T)
+
+
 def test_an_overflow_is_reported(draw):
     model, y, u = draw(0, A=np.diag([1e4, 0.5, 0.5]), C=[[0, 1, 0], [0, 0, 1]])
     with pytest.warns(jaxid.FitWarning, match="failed at sample 39: the state overflowed"):

@@ -1,3 +1,5 @@
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -56,9 +58,11 @@ def swing(k, s, u, p):
     }
 
 
-PENDULUM = jaxid.discrete(
-    swing, {"speed": 0.0, "angle": 1.0}, lambda k, s, u, p: jnp.sin(s["angle"])
-)
+def side(k, s, u, p):
+    return jnp.sin(s["angle"])
+
+
+PENDULUM = jaxid.discrete(swing, {"speed": 0.0, "angle": 1.0}, side)
 SWINGS = PENDULUM({"g": 0.8}, 60) + 0.02 * np.random.default_rng(0).normal(size=60)
 OPTIONS = {"Q": [1e-5, 1e-6], "R": 4e-4, "P0": [0.01, 0.02], "estimate": {"g": (0.1, 1e-7)}}
 
@@ -112,6 +116,7 @@ def test_live_steps_equal_the_whole_record(run, Live):
         run(PENDULUM, 60, SWINGS, {"g": 1.0}, **OPTIONS),
         Live(PENDULUM, {"g": 1.0}, **OPTIONS),
     )
+    live = pickle.loads(pickle.dumps(live))
     state = live.init()
     for y in SWINGS:
         state, found = live.step(state, y)
@@ -140,10 +145,14 @@ def test_gradient(run, mode):
 
 def test_doses_and_a_late_first_sample():
     model = jaxid.ode(lambda t, x, u, p: -p["k"] * x, lambda p: p["x0"], t0=0, solver="nonstiff")
-    p, x = {"k": 0.3, "x0": 2.0}, jaxid.Experiment([3, 0.5, 1, 2, 2], doses=[(1, 5.0), (2.5, 1.0)])
-    y = model(p, x)
+    p, x = (
+        {"k": 0.3, "x0": 2.0},
+        jaxid.Experiment([3, 0.5, 1, 2, 2, np.nan], doses=[(1, 5.0), (2.5, 1.0)]),
+    )
+    y = np.nan_to_num(model(p, x))  # a value without a time is not used
     found = jaxid.extended_filter(model, x, y, p | {"x0": 7.0}, R=1e-12, estimate={"x0": 100})
-    assert_allclose(found.mean, np.column_stack([y, np.full(5, 2.0)]), 1e-7)
+    assert_allclose(found.mean[:5], np.column_stack([y[:5], np.full(5, 2.0)]), 1e-7)
+    assert np.isnan(found.innovations[5])
     live = jaxid.ExtendedFilter(model, p, R=1)
     assert_allclose(live.step(live.init(), np.nan, t=0.5)[1].mean, y[1], 1e-7)
 
@@ -186,6 +195,13 @@ def test_a_changed_closure_is_seen_without_compiling(no_compilation):
 def test_bad_input_is_named(change, message):
     with pytest.raises(ValueError, match=message):
         jaxid.unscented_filter(PENDULUM, 60, **{"y": SWINGS, "p": {"g": 1.0}} | OPTIONS | change)
+
+
+def test_a_list_of_parameters_is_a_vector_and_a_complex_state_is_refused():
+    halving = jaxid.discrete(lambda k, s, u, p: p @ np.ones(2) * s, 1.0)
+    assert jaxid.extended_filter(halving, 3, [1, 1, 1], [0.25, 0.25], R=1).mean[-1, 0] == 0.25
+    with pytest.raises(TypeError, match="must be real"):
+        jaxid.extended_filter(jaxid.discrete(lambda k, s, u, p: s, 1j), 3, [1, 1, 1], R=1)
 
 
 def test_a_failure_is_reported():

@@ -41,9 +41,12 @@ def test_steady_state_is_differentiable():
 
 @pytest.mark.parametrize("poles", [[0.1, 0.2, 0.3], [0.5, 0.2 + 0.3j, 0.2 - 0.3j], [0, 0, 0]])
 @pytest.mark.parametrize("outputs", [1, 2])
-def test_poles_are_placed(draw, poles, outputs):
+@pytest.mark.parametrize("units", [np.ones(3), np.array([1, 1e-8, 1e8])])
+def test_poles_are_placed(draw, poles, outputs, units):
     model = draw(2, outputs=outputs)[0]
-    gain = jaxid.Observer(model, poles=poles).gain
+    sensors = units[1 : outputs + 1]
+    scaled = model.replace(A=units[:, None] * model.A / units, C=sensors[:, None] * model.C / units)
+    gain = jaxid.Observer(scaled, poles=poles).gain / units[:, None] * sensors
     assert_allclose(np.poly(model.A - gain @ model.C), np.poly(poles), atol=1e-9)
 
 

@@ -146,8 +146,8 @@ def test_live_steps_equal_the_whole_record(draw, kind):
             live.step(state, y[0], u[0], t=None if t is None else t[0])
 
 
-def test_live_steps_under_scan_and_grad(draw):
-    model, y, u = draw(0, 0.3)
+def test_live_steps_under_scan_and_grad(draw, peer):
+    model, y, u = draw(0, 0.3, outputs=9, R=2)
 
     def loglik(scale):
         live = jaxid.KalmanFilter(model.replace(R=scale * model.R))
@@ -156,7 +156,7 @@ def test_live_steps_under_scan_and_grad(draw):
         ].loglik[-1]
 
     def whole(scale):
-        return jaxid.kalman_loglik(model.replace(R=scale * model.R), y, u)
+        return peer(model.replace(R=scale * model.R), y, u).llf
 
     with jax.enable_x64():
         slope = jax.jit(jax.jacfwd(loglik))(1.0)
