@@ -2,12 +2,12 @@
 
 import abc
 import dataclasses
+import math
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy import stats
 
 from jaxid.base.options import read_count
 from jaxid.criteria.criterion import Evidence, Memo, times
@@ -169,5 +169,5 @@ class SignChanges(Ranked):
 
 def _trimmed_efficiency(share: Array) -> Array:
     """That of least squares on this share of the smallest residuals, under Gaussian noise."""
-    edge = stats.norm.ppf((1 + jnp.minimum(share, 0.99999)) / 2)
-    return share - 2 * edge * stats.norm.pdf(edge)
+    edge = lax.erf_inv(jnp.minimum(share, 0.99999))  # in units of √2 deviations
+    return share - 2 / math.sqrt(math.pi) * edge * jnp.exp(-(edge**2))
