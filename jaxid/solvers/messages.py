@@ -60,17 +60,22 @@ def check_start(layout: Layout, values: np.ndarray, low: np.ndarray, high: np.nd
     for name, value, lowest, highest, log in rows:
         if not np.isfinite(value):
             raise ValueError(f"p0 is not finite: {name} is {value}.")
-        if not lowest < highest:
-            raise ValueError(
-                f"The bounds of {name} are ({lowest:g}, {highest:g}), but the lower must be below "
-                "the upper. To hold a parameter, name it in `fixed`."
-            )
-        if not lowest <= value <= highest:
-            raise ValueError(
-                f"{name} starts at {value:g}, outside its bounds ({lowest:g}, {highest:g})."
-            )
+        check_bounds(name, value, lowest, highest)
         if log and value <= 0:
             raise ValueError(f"{name} is named in `log`, so it must start above 0, not {value:g}.")
+
+
+def check_bounds(name: str, value: float, lowest: float, highest: float) -> None:
+    """Raise if a parameter's bounds are empty, or leave out its start."""
+    if not lowest < highest:
+        raise ValueError(
+            f"The bounds of {name} are ({lowest:g}, {highest:g}), but the lower must be below "
+            "the upper. To hold a parameter, name it in `fixed`."
+        )
+    if not lowest <= value <= highest:
+        raise ValueError(
+            f"{name} starts at {value:g}, outside its bounds ({lowest:g}, {highest:g})."
+        )
 
 
 def not_finite(

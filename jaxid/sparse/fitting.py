@@ -11,6 +11,7 @@ from jaxid.display.progress import Progress
 from jaxid.solvers import messages
 from jaxid.solvers.status import Status, warn
 from jaxid.solvers.stopping import Context, Limits, read_limits
+from jaxid.sparse.bounds import read_bounds
 from jaxid.sparse.family import Family, Residuals, read_family
 from jaxid.sparse.normal import Equations
 from jaxid.sparse.result import SparseFit
@@ -25,6 +26,7 @@ def fit_sparse(
     p0: Mapping[str, Any],
     *,
     fixed: Any = (),
+    bounds: Any = None,
     max_iterations: int | None = None,
     tol: Any = None,
     progress: Any = None,
@@ -38,6 +40,8 @@ def fit_sparse(
         p0: The start: a dict of arrays, each row of which is a variable.
         fixed: Names of arrays that are held at their start, or a dict from a name to the indices
             of its fixed rows, or to a mask of its fixed rows or entries.
+        bounds: A dict from a name to `(low, high)`. Each side broadcasts against that array, and
+            None is no bound.
         max_iterations: The most trial steps, 500 by default.
         tol: As in `fit`. By default the search stops 0.001 standard errors from the minimum.
         progress: As in `fit`.
@@ -53,6 +57,7 @@ def fit_sparse(
     limits = read_limits(tol, max_iterations, _LIMITS)
     declared = list(residuals) if isinstance(residuals, Iterable) else [residuals]
     variables = Variables(p0, fixed)
+    box = read_bounds(bounds, variables)
     with xla.precision():
         families = [read_family(family, variables, k) for k, family in enumerate(declared)]
         context = _context(families, variables, _is_noise_known(declared, families))
@@ -60,7 +65,7 @@ def fit_sparse(
         start = variables.start[variables.free]
         if not (local := equations.expand(start)).is_finite:
             raise ValueError(equations.not_finite(start))
-        outcome = _run(Search(equations, start, local, context, limits), progress)
+        outcome = _run(Search(equations, start, local, box, context, limits), progress)
         fit = _result(equations, context, outcome)
     if not fit.success:
         warn(fit.message)
@@ -126,4 +131,6 @@ def _result(equations: Equations, context: Context, outcome: Outcome) -> SparseF
         _variables=variables,
         _pattern=equations.pattern,
         _entries=local.entries,
+        _rows=outcome.rows,
+        _sides=outcome.sides,
     )

@@ -1,27 +1,48 @@
 """Parts of the inverse of J'J, which as a whole would be dense."""
 
-import functools
+import collections
 from typing import Any
 
 import numpy as np
 
-from jaxid.sparse.factor import RIDGE, Factor
+from jaxid.sparse.factor import Factor, Triangle, trapezoid
+from jaxid.sparse.normal import Rows, bordered
+from jaxid.sparse.orthogonal import Orthogonal
 from jaxid.sparse.pattern import Pattern
 
-_PASSES = 8  # of inverse iteration, each of which shrinks what is determined by ridge / curvature
-_TRACE = 1e-5  # of a direction without curvature in an unknown, below which it is rounding error
+_WEAK = 1e-10  # a curvature, as a share of the diagonal, that J'J gives to fewer than six digits
 
 
 class Marginals:
-    """Covariances for residuals of unit variance. An undetermined unknown has infinite variance."""
+    """Covariances for residuals of unit variance. An undetermined unknown has infinite variance.
 
-    def __init__(self, pattern: Pattern, entries: np.ndarray) -> None:
-        self._factor = Factor(pattern)
-        self._factor.update(entries)
+    Attributes:
+        lost: Which unknowns are undetermined. Their variance would be set by the factors' ridge.
+        nullity: How many directions have no curvature.
+    """
+
+    def __init__(self, pattern: Pattern, entries: np.ndarray, rows: Rows | None) -> None:
         self._diagonal = entries[pattern.diagonal]
-        self.lost = self._undetermined(self._diagonal)
-        if not self.lost.any():
-            self._factor.update(entries, ridge=0.0)
+        self._factor: Factor | Orthogonal = Factor(pattern)
+        self._selected: Any = None  # a key for each entry of L, the inverse there, and L's order
+        self._factor.update(entries)
+        if rows and self._has_curvature_under(_WEAK):
+            self._factor = Orthogonal(self._factor.triangle)
+            self._factor.update(entries := bordered(rows, len(self._diagonal)))
+        ridge, idle, every = self._factor.ridge, self._diagonal == 0, np.arange(len(self._diagonal))
+
+        def variances(ridge: float) -> np.ndarray:
+            self._refactor(entries, ridge)
+            return np.abs(self._inverse(every, every))
+
+        self.lost, self.nullity = idle, int(idle.sum())
+        if self._has_curvature_under(100 * ridge):
+            stiffer, found = variances(10 * ridge), variances(ridge)
+            self.lost = idle | (found > 2 * stiffer)
+            # Each such direction adds 1 to the trace of ridge / curvature.
+            self.nullity += round(np.sum(ridge * self._diagonal * found, where=self.lost))
+        if np.array_equal(self.lost, idle):
+            self._refactor(entries, 0.0)
 
     def joint(self, unknowns: np.ndarray) -> np.ndarray:
         """The covariance of any unknowns, by one solve for each. -1 stands for a fixed value."""
@@ -36,39 +57,27 @@ class Marginals:
         """The covariances of pairs of unknowns that belong to the same variable."""
         return self._marked(self._inverse(rows, columns), rows, columns)
 
-    @functools.cached_property
-    def nullity(self) -> int:
-        """How many directions have no curvature. Each adds 1 to the trace of ridge / curvature."""
-        if not len(lost := np.flatnonzero(self.lost)):
-            return 0
-        shares = RIDGE * self._diagonal[lost] * self._inverse(lost, lost)
-        return round(np.sum(np.where(self._diagonal[lost] > 0, shares, 1)))
+    def _refactor(self, entries: Any, ridge: float) -> None:
+        self._factor.ridge, self._selected = ridge, None
+        self._factor.update(entries)
 
     def _inverse(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        if self._selected is None:
+            triangle = self._factor.triangle
+            self._selected = triangle.keys(), selected_inverse(triangle), np.argsort(triangle.order)
         keys, inverse, position = self._selected
         i, j = position[rows], position[columns]
         return inverse[np.searchsorted(keys, np.minimum(i, j) * len(position) + np.maximum(i, j))]
 
-    @functools.cached_property
-    def _selected(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A sorted key for each entry of L, the inverse there, and each unknown's row of L."""
-        lower, pivots, order = self._factor.parts()
-        size = len(pivots)
-        indptr = lower.indptr + np.arange(size + 1)
-        indices = np.insert(lower.indices, lower.indptr[:-1], np.arange(size))
-        entries = np.insert(lower.data, lower.indptr[:-1], 1)
-        keys = np.repeat(np.arange(size), np.diff(indptr)) * size + indices
-        return keys, selected_inverse(indptr, indices, entries, pivots), np.argsort(order)
-
-    def _undetermined(self, diagonal: np.ndarray) -> np.ndarray:
-        """The unknowns that change along a direction whose curvature is no more than the ridge."""
-        norms = np.sqrt(diagonal)
-        probes = np.random.default_rng(0).normal(size=(2, len(norms)))
-        for probe in probes:
-            for _ in range(_PASSES):
-                probe[:] = RIDGE * norms * self._factor.solve(norms * probe)
-        traces = np.abs(probes).max(axis=0)
-        return (diagonal == 0) | (traces > _TRACE * max(traces.max(), 1))
+    def _has_curvature_under(self, share: float) -> bool:
+        """Whether inverse iteration finds a direction with less than this share of the diagonal."""
+        norms = np.sqrt(self._diagonal)
+        probe = np.random.default_rng(0).normal(size=len(norms))
+        for _ in range(4):
+            probe = norms * self._factor.solve(norms * probe / np.linalg.norm(probe))
+            if not 0 < share * np.linalg.norm(probe) < 1:
+                return bool(probe.any())
+        return False
 
     def _marked(self, cov: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         cov = np.where(
@@ -77,31 +86,23 @@ class Marginals:
         return np.where((rows < 0) | (columns < 0), 0, cov)
 
 
-def selected_inverse(
-    indptr: np.ndarray, indices: np.ndarray, entries: np.ndarray, pivots: np.ndarray
-) -> np.ndarray:
+def selected_inverse(triangle: Triangle) -> np.ndarray:
     """The entries of Z = (L D L')⁻¹ that lie in the pattern of L, by Takahashi's recurrence.
 
-    L is in compressed columns, with its unit diagonal. Adjacent columns J that have the same rows
-    S below them go together: with Y = L_SJ L_JJ⁻¹, Z_SJ = -Z_SS Y and Z_JJ = (L_JJ D L_JJ')⁻¹ -
-    Y' Z_SJ. Z_SS is part of the *front*, Z on J and S, of the group that holds the first of S.
+    For a group of columns J, with the rows S below them and Y = L_SJ L_JJ⁻¹, Z_SJ = -Z_SS Y and
+    Z_JJ = (L_JJ D L_JJ')⁻¹ - Y' Z_SJ. Z_SS is part of the parent's *front*: Z on its J and S.
     """
     from scipy.linalg.lapack import dtrtri
 
-    size, heights = len(pivots), np.diff(indptr)
-    parents = np.where(heights > 1, indices[np.minimum(indptr[:-1] + 1, len(indices) - 1)], -1)
-    joined = (parents[:-1] == np.arange(1, size)) & (heights[:-1] == heights[1:] + 1)
-    starts = np.flatnonzero(np.concatenate([[True], ~joined]))
-    stops = np.append(starts[1:], size)
-    above = np.searchsorted(starts, parents[stops - 1], side="right") - 1  # -1 for a root
-    waiting = np.bincount(above[above >= 0], minlength=len(starts)).tolist()
+    indptr, indices, entries, pivots, _ = triangle
+    groups = triangle.groups()
+    waiting = collections.Counter(parent for _, _, parent in groups)
 
     inverse = np.empty_like(entries)
     fronts: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-    groups = zip(range(len(starts)), starts.tolist(), stops.tolist(), above.tolist(), strict=True)
-    for group, start, stop, parent in reversed(list(groups)):
+    for group, (start, stop, parent) in reversed(list(enumerate(groups))):
         width, rows = stop - start, indices[indptr[start] : indptr[start + 1]]
-        span, stored = slice(indptr[start], indptr[stop]), _trapezoid(width, len(rows))
+        span, stored = slice(indptr[start], indptr[stop]), trapezoid(width, len(rows))
         panel = np.zeros(stored.shape)  # the columns J of L, transposed
         panel[stored] = entries[span]
         root = dtrtri(panel[:, :width], unitdiag=True)[0]
@@ -122,8 +123,3 @@ def selected_inverse(
         if waiting[group]:
             fronts[group] = rows, front
     return inverse
-
-
-@functools.lru_cache(maxsize=64)
-def _trapezoid(width: int, height: int) -> Any:
-    return ~np.tri(width, height, -1, dtype=bool)

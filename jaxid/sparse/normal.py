@@ -24,6 +24,29 @@ from jaxid.sparse.variables import Variables
 _CHUNK_NUMBERS = 2**19  # in the products of a chunk's columns
 
 
+# [J r] in chunks: the unknown of each column of each block, and the columns by residuals by blocks.
+Rows = list[tuple[np.ndarray, np.ndarray]]
+
+
+def bordered(rows: Rows, size: int) -> Any:
+    """The sparse matrix [J r], for so many unknowns."""
+    from scipy.sparse import csr_array
+
+    columns, entries, lengths = [], [], []
+    for unknowns, chunk in rows:
+        width, samples, blocks = chunk.shape
+        places = np.append(unknowns, np.full(blocks, size)).reshape(width, 1, blocks)
+        columns.append(np.broadcast_to(places.clip(0), chunk.shape).T.ravel())
+        entries.append(np.where(places < 0, 0, chunk).T.ravel())
+        lengths.append(np.full(samples * blocks, width))
+    indptr = np.cumsum(np.concatenate([[0], *lengths]))
+    parts = np.concatenate(entries), np.concatenate(columns), indptr
+    matrix = csr_array(parts, (len(indptr) - 1, size + 1))
+    matrix.sum_duplicates()
+    matrix.eliminate_zeros()
+    return matrix
+
+
 class Local(NamedTuple):
     """The cost around one point."""
 
@@ -34,10 +57,23 @@ class Local(NamedTuple):
     rss: Any
     entries: Any  # of J'J, in its pattern
     residuals: Any  # data minus model, for each chunk of each family
+    rows: "Rows"
 
     @property
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.cost + self.squares + self.norms.sum()))
+
+    def moved(self, move: np.ndarray) -> "Local":
+        """With the rows, squares and gradient that the linear model gives after a move."""
+        steps, gradient, rows = np.append(move, 0), np.zeros(len(move) + 1), []
+        for unknowns, chunk in self.rows:
+            places = unknowns.reshape(len(chunk) - 1, 1, -1)
+            columns = np.where(places < 0, 0, chunk[:-1])
+            residuals = chunk[-1] + np.sum(columns * steps[places], axis=0)
+            np.add.at(gradient, unknowns, np.sum(columns * residuals, axis=1).ravel())
+            rows.append((unknowns, np.concatenate([columns, residuals[None]])))
+        squares = sum(np.sum(chunk[-1] ** 2) for _, chunk in rows)
+        return self._replace(squares=squares, gradient=gradient[:-1], rows=rows)
 
 
 class _Terms(NamedTuple):
@@ -47,6 +83,7 @@ class _Terms(NamedTuple):
     gradient: Any
     products: Any  # of each pair of columns
     residuals: Any
+    rows: Any
 
 
 class _Chunk(NamedTuple):
@@ -76,15 +113,17 @@ class Equations:
         # One more place takes the terms of the values that are fixed.
         gradient, entries = np.zeros(len(point) + 1), np.zeros(len(self.pattern.indices) + 1)
         totals, residuals = np.zeros(3), [[] for _ in self.families]  # type: ignore[var-annotated]
+        rows: Rows = []
         with np.errstate(all="ignore"):
             for k, chunk, terms in self._evaluate(point):
                 totals += terms.totals
                 np.add.at(gradient, chunk.unknowns, terms.gradient.ravel())
                 np.add.at(entries, chunk.targets, terms.products.ravel())
                 residuals[k].append(terms.residuals.T)
+                rows.append((chunk.unknowns, terms.rows))
             norms = np.sqrt(entries[self.pattern.diagonal])
         squares, cost, rss = totals.tolist()
-        return Local(squares, gradient[:-1], norms, cost, rss, entries[:-1], residuals)
+        return Local(squares, gradient[:-1], norms, cost, rss, entries[:-1], residuals, rows)
 
     def not_finite(self, point: np.ndarray) -> str:
         """Where a residual or a derivative is not finite at the start."""
@@ -161,6 +200,7 @@ def _kernel(model: Model, loss: type[MEstimator] | None) -> Callable[..., _Terms
             gradient=jnp.sum(rows[:-1] * rows[-1], axis=1),
             products=jnp.sum(rows[u] * rows[v], axis=1) * (1 + twice),
             residuals=residuals,
+            rows=rows,
         )
 
     return xla.compiled(terms)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxid.display.report import Report, Shown
 from jaxid.solvers.status import Status
 from jaxid.sparse.marginals import Marginals
+from jaxid.sparse.normal import Rows
 from jaxid.sparse.pattern import Pattern
 from jaxid.sparse.variables import Choice, Variables
 from jaxid.uncertainty.covariance import noise_variance, rescaled
@@ -38,6 +39,8 @@ class SparseFit(Shown):
     _variables: Variables
     _pattern: Pattern
     _entries: np.ndarray  # of J'J
+    _rows: Rows | None = None  # for errors by QR, unless that would cost too much
+    _sides: np.ndarray | None = None  # of each unknown that is on a bound
 
     @property
     def success(self) -> bool:
@@ -54,6 +57,13 @@ class SparseFit(Shown):
         """In the shape of `p0`, whether each value is fixed or determined by the data."""
         unknowns = self._variables.unknown
         return self._variables.build((unknowns < 0) | ~self._marginals.lost[unknowns])
+
+    @property
+    def at_bound(self) -> dict[str, Any]:
+        """In the shape of `p0`, whether each value lies on a bound."""
+        flags = np.zeros(len(self._variables.start), bool)
+        flags[self._variables.free] = False if self._sides is None else self._sides
+        return self._variables.build(flags)
 
     @functools.cached_property
     def stderr(self) -> dict[str, Any]:
@@ -96,6 +106,8 @@ class SparseFit(Shown):
             for name, held in variables.split(variables.unknown < 0).items()
         ]
         facts.append(("RSS", f"{self.rss:.8g} for {self.dof:,} degrees of freedom"))
+        if self._sides is not None and self._sides.any():
+            facts.append(("at a bound", variables.listed(self._sides)))
         if self.cost != self.rss:
             facts.append(("robust cost", f"{self.cost:.8g}"))
         note = (
@@ -110,7 +122,7 @@ class SparseFit(Shown):
 
     @functools.cached_property
     def _marginals(self) -> Marginals:
-        return Marginals(self._pattern, self._entries)
+        return Marginals(self._pattern, self._entries, self._rows)
 
     def _scaled(self, unit: np.ndarray) -> np.ndarray:
         return rescaled(unit, noise_variance(np.asarray(self.cost), self.dof, self._known_noise))

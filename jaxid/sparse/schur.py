@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxid.sparse.factor import raised
+from jaxid.sparse.factor import Solver, raised
 from jaxid.sparse.pattern import Pattern
 from jaxid.sparse.variables import Variables
 
@@ -26,8 +26,8 @@ class _Tile(NamedTuple):
     targets: np.ndarray  # positions in the dense system, of each pair of `kept`
 
 
-class Schur:
-    """As `Factor`. `eliminated` has a row of unknowns for each variable, with -1 where fixed."""
+class Schur(Solver):
+    """`eliminated` has a row of unknowns for each variable, with -1 where fixed."""
 
     def __init__(self, pattern: Pattern, eliminated: np.ndarray, tile: int) -> None:
         self._diagonal, self._eliminated = pattern.diagonal, eliminated
@@ -51,7 +51,6 @@ class Schur:
             self._tiles.append(_Tile(slice(start, start + tile), kept, panel, targets))
 
     def update(self, entries: np.ndarray, extra: Any = 0.0) -> None:
-        """Factor the matrix that has `entries`, with `extra` added to its diagonal."""
         from scipy.linalg import lapack
 
         entries = np.concatenate([[0], entries])
@@ -72,7 +71,6 @@ class Schur:
         self._dense = lapack.dgetrf(reduced.T, overwrite_a=True)[:2]
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
-        """The inverse of the matrix times `vector`."""
         from scipy.linalg import lapack
 
         whole = np.append(vector, 0)

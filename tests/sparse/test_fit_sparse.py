@@ -1,6 +1,7 @@
 """Small sparse problems against dense solutions."""
 
 import pickle
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -39,9 +40,10 @@ def dense(i, j, y, cov, start, held):
     return values.reshape(start.shape), full
 
 
-def solve(i, j, y, fixed=(), start=None, **noise):
+def solve(i, j, y, fixed=(), start=None, bounds=None, **noise):
     start = np.zeros((40, 2)) if start is None else start
-    return fit_sparse(Residuals(mix, ("v", i), ("v", j), y=y, **noise), {"v": start}, fixed=fixed)
+    edges = Residuals(mix, ("v", i), ("v", j), y=y, **noise)
+    return fit_sparse(edges, {"v": start}, fixed=fixed, bounds=bounds)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -219,6 +221,56 @@ def test_a_grown_graph_with_a_changed_closure_compiles_nothing(no_compilation):
         np.testing.assert_allclose(chain(700, 3.0), 2 * np.arange(701))
 
 
+def step(a, b):
+    return b - a
+
+
+def itself(a):
+    return a
+
+
+def walk(steps, readings, sigma, **options):
+    """A walk of 200 positions, from its steps and from readings of some positions."""
+    k = np.arange(200)
+    families = [
+        Residuals(step, ("x", k[:-1]), ("x", k[1:]), y=steps, sigma=sigma[0]),
+        Residuals(itself, ("x", k), y=readings, sigma=sigma[1]),
+    ]
+    return fit_sparse(families, {"x": np.zeros(200)}, **options)
+
+
+@pytest.mark.parametrize("anchor", [1e-12, 1, 1e6, 1e9])
+@pytest.mark.parametrize("stiff", [False, True])
+def test_deviations_may_differ_by_nine_orders(anchor, stiff):
+    steps, first = np.random.default_rng(0).normal(size=199), np.r_[5 * anchor, [np.nan] * 199]
+    sigma = np.where(stiff & (np.arange(199) % 3 == 0), max(anchor, 1) / 1e9, 1)
+    fit = walk(steps, first, (sigma, anchor))
+    errors = np.sqrt(np.cumsum(np.r_[anchor, sigma] ** 2))
+    assert fit.success and fit.dof == 0
+    assert np.max(np.abs(fit.params["x"] - np.cumsum(np.r_[first[0], steps])) / errors) < 1e-3
+    np.testing.assert_allclose(fit.stderr["x"], errors, rtol=1e-6)
+    np.testing.assert_allclose(fit.joint_cov(("x", [7, 150]))[0], errors[7] ** 2, rtol=1e-6)
+
+
+@pytest.mark.parametrize("stiffness", [1, 1e7])
+def test_bounds_agree_with_scipy(stiffness):
+    rng = np.random.default_rng(1)
+    readings = 1.5 * np.sin(np.arange(200) / 10) + rng.normal(size=200)
+    sigma, high = np.r_[0.2 / stiffness, [0.2] * 198], np.where(np.arange(200) < 100, 1, np.inf)
+    fit = walk(np.zeros(199), readings, (sigma, 1.0), bounds={"x": (0, high)})
+    matrix = np.vstack([np.diff(np.eye(200), axis=0) / sigma[:, None], np.eye(200)])
+    peer = scipy.optimize.lsq_linear(matrix, np.r_[[0] * 199, readings], (0, high), "bvls", 1e-14)
+    assert fit.success and "at a bound" in str(fit)
+    np.testing.assert_allclose(fit.params["x"], peer.x, atol=1e-6)
+    np.testing.assert_array_equal(fit.at_bound["x"], peer.active_mask != 0)
+
+
+def test_bounds_that_are_not_active_change_nothing():
+    wide = fit_survey(*survey(), bounds={"place": ([-50, None], 50), "sensor": (None, None)})
+    np.testing.assert_array_equal(wide.params["place"], fit_survey(*survey()).params["place"])
+    assert not wide.at_bound["place"].any()
+
+
 def test_containers_gaps_and_empty_families():
     pandas = pytest.importorskip("pandas")
     i, j, y, start = survey()
@@ -253,6 +305,12 @@ def test_the_result_pickles_and_shows_names_as_text():
     assert copy.marginal_cov("<b>") == pytest.approx(fit.rss / 5)
 
 
+def test_a_stored_result_opens():
+    fit = pickle.loads(Path(__file__).with_name("format1.pickle").read_bytes())
+    np.testing.assert_allclose(fit.stderr["x"], np.sqrt([0, 2, 2]) / np.sqrt(300))
+    assert "Converged" in str(fit) and not fit.at_bound["x"].any()
+
+
 @pytest.mark.parametrize("index", [40, -1, 2.5, np.nan])
 def test_an_index_out_of_range_is_an_error(index):
     i, j, y, _ = network(0)
@@ -279,6 +337,9 @@ def test_an_index_out_of_range_is_an_error(index):
         ({"information": [[1, 0.5], [0, 1]]}, "symmetric"),
         ({"loss": "huber"}, "needs the size of a normal residual"),
         ({"loss": "poisson"}, "loss must be one of"),
+        ({"bounds": {"w": (0, 1)}}, "not in p0"),
+        ({"bounds": {"v": (0, [1, 2, 3])}}, r"broadcast to the shape \(40, 2\)"),
+        ({"bounds": {"v": ([0, 1], None)}}, r"v\[0, 1\] starts at 0, outside its bounds"),
         ({"fixed": "w"}, "not in p0"),
         ({"fixed": "v"}, "nothing to fit"),
         ({"fixed": {"v": [True, False]}}, "mask of shape"),

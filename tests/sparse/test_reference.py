@@ -32,6 +32,19 @@ def test_a_graph_without_an_anchor_has_the_same_cost_and_infinite_errors(data):
     assert "anchor" in repr(loose)
 
 
+@pytest.mark.parametrize("share", [1e-3, 1e-7])
+def test_rigid_links_take_few_steps(data, share):
+    *graph, sigma = graphs.pose_graph(data, "intel")
+    rigid = np.arange(len(sigma))[:, None] % 50 == 0
+    firm = graphs.fit_pose_graph(*graph, sigma * np.where(rigid, 1e-2, 1))
+    fit = graphs.fit_pose_graph(*graph, sigma * np.where(rigid, share, 1))
+    assert fit.success and fit.iterations < 15
+    assert fit.rss == pytest.approx(firm.rss, rel=1e-4)
+    np.testing.assert_allclose(fit.stderr["pose"][-100:], firm.stderr["pose"][-100:], rtol=1e-3)
+    loose = graphs.fit_pose_graph(*graph, sigma * np.where(rigid, share, 1), fixed=())
+    assert not loose.identified["pose"].any() and loose.dof == fit.dof
+
+
 def test_a_robust_loss_ignores_false_loop_closures(data):
     poses, i, j, z, sigma = graphs.pose_graph(data, "intel")
     clean = graphs.fit_pose_graph(poses, i, j, z, sigma)
