@@ -16,6 +16,7 @@ from jaxid.structure.algebra.evaluation import derivatives, substitute
 from jaxid.structure.algebra.expression import PRIME, ZERO, Name, residue, symbol, symbols_in
 from jaxid.structure.algebra.polynomials import (
     Polynomial,
+    Ratio,
     Ring,
     combined,
     exponents,
@@ -43,7 +44,6 @@ class Elimination:
         self._system, self._equations = system, equations
         self._ring = Ring(equations.deadline)
         self._ring.names = list(equations.unknowns)
-        self._ratios = self._ring.converter(lambda n: None if self._varies(n) else symbol(n))
         inputs = {name: _jet(name, 0) for name in system.inputs}
         self._rates = dict(
             zip(system.rates, substitute(system.rates.values(), inputs), strict=True)
@@ -57,7 +57,7 @@ class Elimination:
     def run(self) -> None:
         """Solve for states while that is cheap, and use each relation that is free of them."""
         while True:
-            polynomials = [self._ring.essence(r.above) for r in self._ratios.values(self._open)]
+            polynomials = [self._ring.essence(ratio.above) for ratio in self._ratios(self._open)]
             kept = [(e, p) for e, p in zip(self._open, polynomials, strict=True) if self._states(p)]
             self._open = [equation for equation, _ in kept]
             for polynomial in sorted(polynomials, key=len):
@@ -103,8 +103,13 @@ class Elimination:
     def _is_signal(self, name: Any) -> bool:
         return name in self._system.rates or name[0] == "jet"
 
-    def _varies(self, name: Name) -> bool:
-        return name in self._equations.unknowns or self._is_signal(name)
+    def _ratios(self, expressions: Sequence[Any]) -> list[Ratio]:
+        """In the signals and the unknowns, but with what has been determined taken as known."""
+        left = set(self._equations.unknowns) - self._equations.determined()
+        converter = self._ring.converter(
+            lambda name: None if name in left or self._is_signal(name) else symbol(name)
+        )
+        return converter.values(expressions)
 
     def _states(self, polynomial: Polynomial) -> list[int]:
         return [i for i in variables_in(polynomial) if self._ring.names[i] in self._rates]

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxid.structure.subject import INPUT, Subject
+from jaxid.models.ode import ODE
+from jaxid.structure.subject import INPUT, Subject, read_subject
 
 _REACHES = (1, 30, 0.03, 1000)  # of other inputs, against the largest given value
+_SAMPLES = 4  # for each parameter
 _STRETCHES = 12  # of a dynamic model's input, each at one level
 
 
@@ -37,6 +39,20 @@ def as_pointwise(subject: Subject) -> Pointwise | None:
         if form.tables and all(map(_may_vary, form.tables.values())) and _agrees(form):
             return form
     return None
+
+
+def well_sampled(subject: Subject) -> Subject:
+    """A differential equation's experiment with more samples, if it has few for its parameters."""
+    count = _SAMPLES * len(subject.layout.names)
+    if not isinstance(subject.model, ODE) or subject.shape[0] >= count:
+        return subject
+    x = subject.x.tree.build(subject.arrays)
+    t = np.linspace(subject.model.timeline(x).starts[0], np.max(x.t), count)
+    if x.u is not None:
+        rows = np.searchsorted(x.t if x.t_u is None else x.t_u, t, side="right") - 1
+        x = x.replace(u=x.u[rows.clip(0)], t_u=None)
+    p = subject.layout.build(subject.values)
+    return read_subject(subject.model, p, x.replace(t=t), subject.layout.fixed)
 
 
 def other_experiments(subject: Subject) -> Iterator[Subject]:

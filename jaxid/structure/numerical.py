@@ -6,13 +6,13 @@ and by finite moves, which see the position of a jump.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxid.models.ode import ODE
-from jaxid.structure.experiments import other_experiments
+from jaxid.structure.experiments import other_experiments, well_sampled
 from jaxid.structure.information import analysed, as_rows, undetermined
 from jaxid.structure.subject import Subject
 from jaxid.uncertainty.covariance import Decomposition, combinations
@@ -38,14 +38,13 @@ class Numerical(NamedTuple):
 
 
 def numerical_test(subject: Subject) -> Numerical:
-    """Test at a few points near the given one. A point can only fall short of the rank."""
-    subject, names = accurate(subject), subject.layout.names
-    found = list(_decompositions(subject))
-    if not found:
-        raise ValueError("The model or its derivatives are not finite at p, nor near it.")
-    values, parts = max(found, key=lambda pair: pair[1].rank)
+    """Test near the given parameters. A point or an experiment can only fall short of the rank."""
+    subject, names = accurate(well_sampled(subject)), subject.layout.names
+    values, parts = _best([subject])
     if parts.rank < len(names):
-        parts = _narrowed(parts, [subject, *other_experiments(subject)], values)
+        experiments = [subject, *other_experiments(subject)]
+        values, parts = _best(experiments[:2])
+        parts = _narrowed(parts, experiments, values)
     fix: list[int] = []
     lost = undetermined(parts, names)
     for i in reversed([names.index(name) for name in lost]):
@@ -67,16 +66,20 @@ def accurate(subject: Subject) -> Subject:
     return subject._replace(model=model, traced=traced, constants=constants)
 
 
-def _decompositions(subject: Subject) -> Iterator[tuple[np.ndarray, Decomposition]]:
-    random = np.random.default_rng(0)
+def _best(experiments: Sequence[Subject]) -> tuple[np.ndarray, Decomposition]:
+    """The point of the highest rank, among a few near the given one, and its decomposition."""
+    subject, random, found = experiments[0], np.random.default_rng(0), []
     for spread in _SPREADS:
         values = subject.nearby(random, spread)
-        rows, scales = _relative_rows(subject, values)
-        if np.isfinite(scales).any():
-            parts = analysed(_truncated(rows / np.abs(values[subject.layout.free])))
-            yield values, parts._replace(blur=np.maximum(parts.blur, 1e-6))
-            if parts.rank == rows.shape[1]:
-                return
+        rows, scales = zip(*(_relative_rows(each, values) for each in experiments), strict=True)
+        if np.isfinite(scales[0]).any():
+            parts = analysed(_truncated(np.vstack(rows) / np.abs(values[subject.layout.free])))
+            found.append((values, parts._replace(blur=np.maximum(parts.blur, 1e-6))))
+            if parts.rank == len(subject.layout.names):
+                break
+    if not found:
+        raise ValueError("The model or its derivatives are not finite at p, nor near it.")
+    return max(found, key=lambda pair: pair[1].rank)
 
 
 def _relative_rows(subject: Subject, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -22,7 +22,7 @@ from jaxid.structure.algebra.expression import (
     walk,
 )
 from jaxid.structure.algebra.numbers import Echelon, Jacobian, Modular, Residue
-from jaxid.structure.behaviour.kinds import Behaviour, Curve
+from jaxid.structure.behaviour.kinds import Behaviour, Curve, System
 from jaxid.structure.local import Local
 
 _MOST_FUNCTIONS = 16
@@ -72,7 +72,10 @@ def relaxed(
     if not all(forms):
         raise Abandoned
     sources = [form.batches() for form in forms]
-    firsts = [list(itertools.islice(source, 3)) for source in sources]
+    # A function shows once its term reaches the output, and its derivative's one batch later.
+    flows = [form for form in forms if isinstance(form, System) and not form.discrete]
+    count = 3 + max((len(form.rates) for form in flows), default=0)
+    firsts = [list(itertools.islice(source, count)) for source in sources]
     for seed in range(2**_MOST_FUNCTIONS):
         deadline.check()
         with contextlib.suppress(ArithmeticError):

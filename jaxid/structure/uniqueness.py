@@ -38,14 +38,18 @@ def decide(local: Local, fixed: Iterable[Name], deadline: Deadline) -> Uniquenes
     if _rank_is_rounded(local):
         return Uniqueness(unique)
     unknowns = [name for name in behaviour.unknowns if name not in fixed]
+    cheapest = functools.partial(_eliminate, local)
     if isinstance(behaviour, Curve):
-        return _solved(unknowns, lambda e: e.match_curve(behaviour, behaviour), deadline)
-    # Elimination serves most systems. The observations alone serve many states with few unknowns.
-    first = _solved(unknowns, functools.partial(_eliminate, local), deadline.share(0.8))
-    if first.complete:
+        cheapest = functools.partial(Equations.match_curve, curve=behaviour, target=behaviour)
+    system = behaviour.system()
+    if system is None or not system.rates:
+        return _solved(unknowns, cheapest, deadline)
+    if (first := _solved(unknowns, cheapest, deadline.share(0.8))).complete:
         return first
-    second = _solved(unknowns, functools.partial(_observe, local), deadline)
-    return second if second.complete else first._replace(unique=first.unique | second.unique)
+    # With many states, the Taylor coefficients alone may give the unknowns one after another.
+    batches = itertools.islice(system.batches(), len(unknowns) + system.latency)
+    second = _solved(unknowns, functools.partial(_observe, batches), deadline)
+    return first._replace(unique=first.unique | second.unique)
 
 
 def _solved(
@@ -78,12 +82,12 @@ def _eliminate(local: Local, equations: Equations) -> None:
             orders = itertools.islice(elimination.remainder(), max(left - len(links), 1) + 1)
             batches = list(itertools.chain(*orders)), *([link] for link in links)
             _take(equations, ((batch, [ZERO] * len(batch)) for batch in batches))
-    _observe(local, equations)
+    _observe(local.thorough(), equations)
 
 
-def _observe(local: Local, equations: Equations) -> None:
-    """Note all the observations. Once finitely many solutions are left, each costs little."""
-    _take(equations, ((batch, batch) for batch in local.thorough()))
+def _observe(batches: Iterable[list[Any]], equations: Equations) -> None:
+    """Note observations. Once finitely many solutions are left, each costs little."""
+    _take(equations, ((batch, batch) for batch in batches))
 
 
 def _take(equations: Equations, batches: Iterable[tuple[list[Any], list[Any]]]) -> None:
@@ -103,19 +107,22 @@ def _relaxed(local: Local, deadline: Deadline) -> Iterator[Name]:
     while True:
         fixed = loose.to_fix(loose.jacobian.unknowns[::-1])
         unknowns = [name for name in loose.jacobian.unknowns if name not in fixed]
-        equations = Equations(unknowns, deadline, relaxation.truth)
-        _take(equations, ((batch, batch) for batch in known))
-        equations.finish()
-        candidates = equations.determined()
-        yield from (n for n in candidates if loose.determines(relaxation.symbol(n)))
-        news = []
-        for key, (argument, value) in list(waiting.items()):
-            clues = (argument, value) if FUNCTIONS[key[0]].one_to_one else (argument,)
-            if any(loose.determines(a) and equations.determines(a) for a in clues):
-                news += waiting.pop(key)
-        if not news:
+        equations, news = Equations(unknowns, deadline, relaxation.truth), []
+        for batch in (*known, None):
+            if batch is None:
+                equations.finish()
+            else:
+                _observe([batch], equations)
+            yield from (n for n in equations.determined() if loose.determines(relaxation.symbol(n)))
+            for key, (argument, value) in list(waiting.items()):
+                clues = (argument, value) if FUNCTIONS[key[0]].one_to_one else (argument,)
+                if any(equations.determines(a) and loose.determines(a) for a in clues):
+                    news += waiting.pop(key)
+            if news:
+                break
+        else:
             return
-        known.append(news)
+        known.insert(0, news)
         for row in loose.jacobian.rows(news):
             loose.span.add(row)
 

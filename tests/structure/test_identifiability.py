@@ -256,6 +256,14 @@ def test_a_sign_that_shows_late_is_no_second_solution(spring):
     assert analysed(model, 1.0, DRIVEN).verdict["p"] in ("global", "at_least_local")
 
 
+def pendulum(x, v, g, c):
+    return [v, -g * jnp.sin(x) - c * v], [x]
+
+
+def test_a_function_is_known_once_its_argument_is():
+    assert letters(analysed(*Case(pendulum, 2, 4).problem())) == "GGGG"
+
+
 def test_algebra_counts_the_solutions_of_an_epidemic_in_a_large_population():
     def seir(S, E, I, R0, latent, ill):  # noqa: E741
         new = R0 / ill * S * I / 1e6
@@ -362,7 +370,8 @@ def test_the_time_of_a_switch_and_a_distant_limit_are_identifiable():
         return lagged + jnp.minimum(u, 50 * p["limit"]) - p["b"] * p["c"] * x
 
     model = jaxid.ode(rate, 0.0, solver="nonstiff")
-    assert letters(analysed(model, ones("lag a limit b c"), DRIVEN)) == "AAANN"
+    few = [0, 4], [1, 1]  # samples, which do not count either
+    assert letters(analysed(model, ones("lag a limit b c"), few)) == "AAANN"
 
 
 def test_it_runs_in_a_thread_and_sees_a_changed_closure():
