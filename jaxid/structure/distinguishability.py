@@ -14,9 +14,9 @@ from jaxid.structure.behaviour.kinds import Behaviour, Curve, System
 from jaxid.structure.behaviour.linear import Transfer
 from jaxid.structure.behaviour.reading import Specimen, read_specimen
 from jaxid.structure.behaviour.static import at_given_x
-from jaxid.structure.copying import Copying
+from jaxid.structure.exact.copying import Copying
+from jaxid.structure.exact.local import analyse
 from jaxid.structure.experiments import other_experiments
-from jaxid.structure.local import analyse
 from jaxid.structure.numerical import accurate, numerical_test
 from jaxid.structure.refit import exact_fit, is_exact
 from jaxid.structure.subject import Subject

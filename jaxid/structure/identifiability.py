@@ -11,12 +11,12 @@ from jaxid.display.report import Report, Shown
 from jaxid.structure.algebra.deadline import Deadline, read_time_limit
 from jaxid.structure.algebra.expression import Name, Unsupported, symbol
 from jaxid.structure.behaviour.reading import read_specimen
-from jaxid.structure.combinations import find_combinations
-from jaxid.structure.equivalents import find_symmetries, images
-from jaxid.structure.local import Local, analyse
+from jaxid.structure.exact.combinations import find_combinations
+from jaxid.structure.exact.equivalents import find_symmetries, images
+from jaxid.structure.exact.local import Local, analyse
+from jaxid.structure.exact.uniqueness import decide
 from jaxid.structure.numerical import numerical_test
 from jaxid.structure.subject import Subject
-from jaxid.structure.uniqueness import decide
 
 _MEANINGS = {
     "global": "one value",

@@ -14,7 +14,7 @@ from jaxid.structure.algebra.expression import ONE, Name, Unsupported, symbol, s
 from jaxid.structure.behaviour.kinds import Curve, System
 from jaxid.structure.behaviour.linear import Transfer
 from jaxid.structure.behaviour.reading import read_specimen
-from jaxid.structure.local import Local, analyse
+from jaxid.structure.exact.local import Local, analyse
 from jaxid.structure.numerical import accurate
 from jaxid.structure.subject import INPUT, Subject
 

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxid.structure.algebra.evaluation import Rewriting
 from jaxid.structure.algebra.expression import (
-    FUNCTIONS,
     ONE,
     PRIME,
     ZERO,
     Node,
     Unsupported,
     as_constant,
-    call,
     opaque,
     operation,
     reciprocal,
@@ -58,12 +57,8 @@ def resolved(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The expressions inside the domain of their roots and logarithms, where they are analytic."""
     nodes = walk(entry for array in arrays for entry in array.flat)
     if any(node.op in ("positive", "opaque") for node in nodes):
-        signs, known = _guards(nodes), dict[Node, Any]()
-        for node in nodes:
-            args = [known[a] if type(a) is Node else a for a in node.args]
-            known[node] = _rebuilt(node, args, signs)
-        rebuild = np.frompyfunc(lambda entry: known[entry] if type(entry) is Node else entry, 1, 1)
-        arrays = [np.asarray(rebuild(array), object) for array in arrays]
+        run = _Resolving(_guards(nodes))
+        arrays = [np.array(run.values(a.flat), object).reshape(a.shape) for a in arrays]
     for node in walk(entry for array in arrays for entry in array.flat):
         if node.op == "opaque":
             raise Unsupported(node.label)
@@ -107,18 +102,18 @@ def _is_plain(value: Any, signs: dict[int, Any]) -> bool:
     return as_constant(value) is not None or signs.get(residue(value)) == ONE
 
 
-def _rebuilt(node: Node, args: list[Any], signs: dict[int, Any]) -> Any:
-    match node.op:
-        case "add":
-            return args[0] + args[1]
-        case "mul":
-            return args[0] * args[1]
-        case "inverse":
-            return reciprocal(args[0])
-        case "choose":
+class _Resolving(Rewriting):
+    """Takes the branch of each guard, and makes any other branch opaque."""
+
+    def __init__(self, signs: dict[int, Any]) -> None:
+        super().__init__({})
+        self._signs = signs
+
+    def _value(self, node: Node, args: list[Any]) -> Any:
+        if node.op == "positive":
+            return self._signs.get(residue(node.args[0]), opaque(REASON))
+        if node.op == "choose":
             kept, dropped = (1, 2) if args[0] else (2, 1)
-            guard = _is_root(args[kept], signs) and _is_plain(node.args[dropped], signs)
+            guard = _is_root(args[kept], self._signs) and _is_plain(node.args[dropped], self._signs)
             return args[kept] if guard and type(args[0]) is not Node else opaque(REASON)
-        case "positive":
-            return signs.get(residue(node.args[0]), opaque(REASON))
-    return call(node.op, args[0]) if node.op in FUNCTIONS else node
+        return reciprocal(args[0]) if node.op == "inverse" else super()._value(node, args)

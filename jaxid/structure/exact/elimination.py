@@ -25,8 +25,8 @@ from jaxid.structure.algebra.polynomials import (
     variables_in,
 )
 from jaxid.structure.behaviour.kinds import System, free_input
-from jaxid.structure.equations import Equations
-from jaxid.structure.wronskian import count_relations
+from jaxid.structure.exact.equations import Equations
+from jaxid.structure.exact.wronskian import count_relations
 
 _MOST_TERMS = 400  # in an equation that is solved for a state
 _MOST_PRODUCTS = 1000  # of signals, in a relation whose coefficients are compared

@@ -23,7 +23,7 @@ from jaxid.structure.algebra.expression import (
 )
 from jaxid.structure.algebra.numbers import Echelon, Jacobian, Modular, Residue
 from jaxid.structure.behaviour.kinds import Behaviour, Curve, System
-from jaxid.structure.local import Local
+from jaxid.structure.exact.local import Local
 
 _MOST_FUNCTIONS = 16
 

@@ -14,10 +14,10 @@ import numpy as np
 from jaxid.structure.algebra.deadline import Abandoned, Deadline
 from jaxid.structure.algebra.expression import FUNCTIONS, Name, walk
 from jaxid.structure.behaviour.kinds import Curve
-from jaxid.structure.equations import Equations
-from jaxid.structure.local import Local
-from jaxid.structure.matching import Matching, Side, distinct
-from jaxid.structure.relaxation import relaxed, relaxed_rank
+from jaxid.structure.exact.equations import Equations
+from jaxid.structure.exact.local import Local
+from jaxid.structure.exact.matching import Matching, Side, distinct
+from jaxid.structure.exact.relaxation import relaxed, relaxed_rank
 
 _POINTS = 16  # half with every parameter positive, and half with any signs
 _FAR_POINTS = 16  # with values of other magnitudes

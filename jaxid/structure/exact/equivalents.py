@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxid.structure.algebra.deadline import Deadline
 from jaxid.structure.algebra.expression import Name, walk
-from jaxid.structure.local import Local
-from jaxid.structure.matching import Matching, Side, distinct
+from jaxid.structure.exact.local import Local
+from jaxid.structure.exact.matching import Matching, Side, distinct
 
 _STARTS = 48
 _SCREENED = 4096  # rearrangements, of which those that come closest are further starts

@@ -16,7 +16,7 @@ from jaxid.structure.algebra.expression import ONE, Name, power, symbol, total
 from jaxid.structure.algebra.numbers import Echelon, Residue
 from jaxid.structure.algebra.polynomials import Polynomial, Ring, exponents, monic, split
 from jaxid.structure.behaviour.kinds import Curve
-from jaxid.structure.local import Local
+from jaxid.structure.exact.local import Local
 
 _SECONDS = 1.5
 _MOST_TERMS = 16

@@ -14,10 +14,10 @@ from jaxid.structure.algebra.deadline import Abandoned, Deadline
 from jaxid.structure.algebra.expression import FUNCTIONS, ZERO, Name, scramble
 from jaxid.structure.algebra.numbers import Echelon, Jacobian
 from jaxid.structure.behaviour.kinds import Curve, System
-from jaxid.structure.elimination import Elimination
-from jaxid.structure.equations import Equations
-from jaxid.structure.local import Local
-from jaxid.structure.relaxation import relaxed, relaxed_rank
+from jaxid.structure.exact.elimination import Elimination
+from jaxid.structure.exact.equations import Equations
+from jaxid.structure.exact.local import Local
+from jaxid.structure.exact.relaxation import relaxed, relaxed_rank
 
 
 class Uniqueness(NamedTuple):

@@ -18,29 +18,29 @@ from jaxid.structure.behaviour.kinds import System
 _PRIME = 2**25 - 39  # a sum of 4,096 products fits in 64 bits
 
 
-class _Series(Field):
+class _PowerSeries(Field):
     """A power series, to a given length. A constant has only its first coefficient."""
 
     def __init__(self, terms: Any, length: int) -> None:
         self.terms, self.length = np.asarray(terms)[:length] % _PRIME, length
 
-    def __add__(self, other: Any) -> "_Series":
+    def __add__(self, other: Any) -> "_PowerSeries":
         short, long = sorted((self.terms, getattr(other, "terms", [other])), key=len)
-        return _Series(
+        return _PowerSeries(
             np.concatenate([long[: len(short)] + short, long[len(short) :]]), self.length
         )
 
-    def __mul__(self, other: Any) -> "_Series":
-        return _Series(np.convolve(self.terms, getattr(other, "terms", other)), self.length)
+    def __mul__(self, other: Any) -> "_PowerSeries":
+        return _PowerSeries(np.convolve(self.terms, getattr(other, "terms", other)), self.length)
 
-    def inverse(self) -> "_Series":
+    def inverse(self) -> "_PowerSeries":
         if not self.terms[0]:
             raise ZeroDivisionError
-        result = _Series([pow(int(self.terms[0]), -1, _PRIME)], 1)
+        result = _PowerSeries([pow(int(self.terms[0]), -1, _PRIME)], 1)
         while result.length < self.length and len(self.terms) > 1:  # Newton doubles the length
-            result = _Series(result.terms, min(2 * result.length, self.length))
+            result = _PowerSeries(result.terms, min(2 * result.length, self.length))
             result = result * (2 - result * self)
-        return _Series(result.terms, self.length)
+        return _PowerSeries(result.terms, self.length)
 
     def padded(self, length: int) -> np.ndarray:
         return np.concatenate([self.terms, np.zeros(length, int)])[:length]
@@ -50,16 +50,16 @@ class _Truncated(Arithmetic):
     def __init__(self, length: int) -> None:
         self.length = length
 
-    def number(self, value: Any) -> _Series:
-        above, below = (_Series([n % _PRIME], self.length) for n in value.as_integer_ratio())
+    def number(self, value: Any) -> _PowerSeries:
+        above, below = (_PowerSeries([n % _PRIME], self.length) for n in value.as_integer_ratio())
         return above if value.denominator == 1 else above / below
 
-    def inexact(self, node: Node) -> _Series:
+    def inexact(self, node: Node) -> _PowerSeries:
         return self.number(Fraction(node.label))
 
-    def values(self, formulas: Any, signals: dict[Name, Any]) -> list[_Series]:
-        def point(name: Name) -> _Series:
-            return _Series(signals.get(name, [scramble(name) % _PRIME]), self.length)
+    def values(self, formulas: Any, signals: dict[Name, Any]) -> list[_PowerSeries]:
+        def point(name: Name) -> _PowerSeries:
+            return _PowerSeries(signals.get(name, [scramble(name) % _PRIME]), self.length)
 
         return Evaluation(self, point).values(formulas)
 
