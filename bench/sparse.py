@@ -9,7 +9,6 @@ callbacks is a lower bound for Ceres with compiled residuals.
 """
 
 import argparse
-import functools
 import importlib.util
 import time
 import warnings
@@ -151,6 +150,11 @@ def ceres_summary(case):
     return summary
 
 
+def until(problem, goal, rounds):
+    """The seconds that jaxid takes to reach an RSS."""
+    return medians({"": lambda: problem.fit(progress=lambda now: now.rss <= goal)}, rounds)[""]
+
+
 def compare(name, peers, cap):
     problem, rounds = case(name), 1 if name == "ladybug" else 9
     first = once(problem.fit)
@@ -161,8 +165,7 @@ def compare(name, peers, cap):
     if name == "ladybug":
         early = {"the cookbook's cost": COOKBOOK}
     for label, goal in early.items():
-        stopped = functools.partial(problem.fit, progress=lambda now, goal=goal: now.rss <= goal)
-        goals[label] = goal, medians({"": stopped}, rounds)[""]
+        goals[label] = goal, until(problem, goal, rounds)
     if "scipy" in peers:
         runs = [scipy_history(problem, fit.rss * (1 + 1e-7), cap, inner) for inner in LSMR]
         history = sorted(point for run in runs for point in run)
@@ -180,8 +183,9 @@ def compare(name, peers, cap):
             summary.residual_evaluation_time_in_seconds
             + summary.jacobian_evaluation_time_in_seconds
         )
-        row("  default settings", ours, "pyceres", summary.total_time_in_seconds)
-        row("  default settings", ours, "less evaluation", summary.total_time_in_seconds - python)
+        same = until(problem, 2 * summary.final_cost * (1 + 1e-7), rounds)
+        row("  to its cost", same, "pyceres", summary.total_time_in_seconds)
+        row("  to its cost", same, "less evaluation", summary.total_time_in_seconds - python)
         steps = summary.num_successful_steps + summary.num_unsuccessful_steps
         print(f"  Ceres reached RSS {2 * summary.final_cost:.3f} in {steps} iterations")
 

@@ -50,6 +50,12 @@ class _Run:
 
     def __init__(self) -> None:
         self.entries = 0
+        self._handlers = primitives.HANDLERS | {
+            "call_hi_primitive": self._expanded,
+            "cond": self._cond,
+            "scan": self._scan,
+            "custom_linear_solve": self._linear_solve,
+        }
 
     def read(self, value: Any) -> np.ndarray:
         array = np.asarray(value)
@@ -87,7 +93,7 @@ class _Run:
         if name == "dot_general":
             (summed, _), _ = settings["dimension_numbers"]
             self._count(_size(equation.outvars[0].aval) * np.prod(np.take(args[0].shape, summed)))
-        handler = getattr(self, f"_{name}", None) or primitives.HANDLERS.get(name)
+        handler = self._handlers.get(name)
         if handler and (results := handler(equation, *args)) is not None:
             return results if equation.primitive.multiple_results else [results]
         numbers = [as_numbers(a, v.aval.dtype) for a, v in zip(args, equation.invars, strict=True)]
@@ -97,7 +103,7 @@ class _Run:
         unknown = np.frompyfunc(lambda _: opaque(f"the operation {name}"), 1, 1)
         return [unknown(np.empty(variable.aval.shape)) for variable in equation.outvars]
 
-    def _call_hi_primitive(self, equation: Any, *args: np.ndarray) -> Any:
+    def _expanded(self, equation: Any, *args: np.ndarray) -> Any:
         """An operation that JAX defines by simpler ones, as it does `einsum` from version 0.12."""
         shapes = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in equation.invars]
         expanded = functools.partial(equation.primitive.to_lojax, **equation.params)
@@ -127,7 +133,7 @@ class _Run:
             rows.append(results[carried:])
         return [*carry, *map(np.stack, zip(*rows[::step], strict=True))] if length else None
 
-    def _custom_linear_solve(self, equation: Any, *args: np.ndarray) -> Any:
+    def _linear_solve(self, equation: Any, *args: np.ndarray) -> Any:
         lengths, product = equation.params["const_lengths"], equation.params["jaxprs"].matvec
         right = args[sum(lengths) :]
         if len(right) != 1 or len(equation.outvars) != 1:

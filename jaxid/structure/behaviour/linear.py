@@ -109,12 +109,12 @@ def built(build: Callable[[Any], Any], p: Any) -> StateSpace:
 def read_build(build: Callable[[Any], Any], layout: Layout, values: np.ndarray) -> Transfer:
     """The behaviour of `build(p)`: the mean of its output, and the spectrum of its noise."""
     example = built(build, layout.build(values))
-    kinds, discrete = np.array(example._starts), example.dt is not None
+    kinds, discrete = np.array(example.start[1]), example.dt is not None
 
     def matrices(values: Any) -> list[Any]:
         model = built(build, layout.build(values))
         mean = jnp.zeros(model.states) if model.m0 is None else model.m0
-        return [*(getattr(model, name) for name in "ABCDQR"), mean, model._known]
+        return [*(getattr(model, name) for name in "ABCDQR"), mean, model.start[0]]
 
     parameters, unknowns = parameter_symbols(layout, values)
     A, B, C, D, Q, R, mean, P0 = interpret(matrices, parameters)
@@ -162,7 +162,7 @@ def sampled_behaviour(build: Callable[[Any], Any], example: StateSpace) -> Calla
         spectrum = H @ model.Q @ response(-points).mT
         parts = [H @ model.B + model.D, H @ mean, spectrum + discrete * model.R]
         parts += [] if discrete else [model.R]
-        parts += [H @ model._known @ H[::-1].mT] if xla.is_traced(model._known) else []
+        parts += [H @ P0 @ H[::-1].mT] if xla.is_traced(P0 := model.start[0]) else []
         return jnp.concatenate([jnp.ravel(part) for part in parts])
 
     return behaviour

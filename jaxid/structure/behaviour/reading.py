@@ -46,7 +46,12 @@ class Specimen:
 def read_specimen(model: Any, p: Any, x: Any, fixed: Names = ()) -> Specimen:
     """Read the arguments at the current precision."""
     if not is_build(model, x):
-        return Specimen(read_subject(model, p, x, fixed))
+        try:
+            return Specimen(read_subject(model, p, x, fixed))
+        except TypeError as error:
+            if x is None:
+                error.add_note("No x was given. Pass one as fit would get it.")
+            raise
 
     def attempt(reading: Reading) -> Any:
         layout, values = reading.point(p, fixed)
