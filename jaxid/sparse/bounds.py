@@ -19,6 +19,10 @@ class Box(NamedTuple):
         """For each unknown: -1 on its lower bound, 1 on its upper, else 0."""
         return (point >= self.high).astype(np.int8) - (point <= self.low)
 
+    def pressed(self, point: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """Which unknowns the gradient holds against a bound."""
+        return self.sides(point) * gradient < 0
+
 
 def read_bounds(bounds: Any, variables: Variables) -> Box:
     """Read the `bounds` option, and check the start against it."""

@@ -15,7 +15,7 @@ from jaxid.sparse.bounds import read_bounds
 from jaxid.sparse.family import Family, Residuals, read_family
 from jaxid.sparse.normal import Equations
 from jaxid.sparse.result import SparseFit
-from jaxid.sparse.search import Outcome, Search
+from jaxid.sparse.search import Search
 from jaxid.sparse.variables import Variables
 
 _LIMITS = Limits(gradient=1e-3, max_iterations=500.0)
@@ -65,8 +65,8 @@ def fit_sparse(
         start = variables.start[variables.free]
         if not (local := equations.expand(start)).is_finite:
             raise ValueError(equations.not_finite(start))
-        outcome = _run(Search(equations, start, local, box, context, limits), progress)
-        fit = _result(equations, context, outcome)
+        search = Search(equations, start, local, box, context, limits)
+        fit = _result(search, *search.conclude(_run(search, progress)))
     if not fit.success:
         warn(fit.message)
     return fit
@@ -96,7 +96,7 @@ def _context(families: Sequence[Family], variables: Variables, known: bool) -> C
     return Context(level, dof=count - unknowns, deviation=1.0 if known else np.inf, log=False)
 
 
-def _run(search: Search, progress: Any) -> Outcome:
+def _run(search: Search, progress: Any) -> Status:
     equations = search.equations
     layout: Any = equations.variables  # a `Progress` only has it build the parameters
     with Progress(progress, layout) as display:
@@ -110,19 +110,19 @@ def _run(search: Search, progress: Any) -> Outcome:
             if not display.is_long:
                 raise
             status = Status.INTERRUPTED
-    return search.conclude(status)
+    return status
 
 
-def _result(equations: Equations, context: Context, outcome: Outcome) -> SparseFit:
-    variables, local = equations.variables, outcome.local
-    idle = [variables.listed(outcome.no_effect)]
-    message = messages.describe(outcome.status, outcome.iterations, outcome.distance, idle)
+def _result(search: Search, status: Status, distance: float, idle: np.ndarray) -> SparseFit:
+    equations, context, local = search.equations, search.context, search.local
+    variables = equations.variables
+    message = messages.describe(status, search.iterations, distance, [variables.listed(idle)])
     return SparseFit(
-        params=variables.build(equations.values(outcome.point)),
+        params=variables.build(equations.values(search.point)),
         residuals=tuple(map(Family.residuals, equations.families, local.residuals)),
-        status=outcome.status,
+        status=status,
         message=message.replace("Call resume()", "Pass params as p0"),
-        iterations=outcome.iterations,
+        iterations=search.iterations,
         cost=local.cost,
         rss=local.rss,
         _surplus=context.dof,
@@ -131,6 +131,6 @@ def _result(equations: Equations, context: Context, outcome: Outcome) -> SparseF
         _variables=variables,
         _pattern=equations.pattern,
         _entries=local.entries,
-        _rows=outcome.rows,
-        _sides=outcome.sides,
+        _rows=None if search.stepper.is_dense else local.rows,
+        _sides=search.box.sides(search.point),
     )

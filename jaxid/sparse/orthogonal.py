@@ -11,6 +11,8 @@ import numpy as np
 from jaxid.sparse.factor import Solver, Triangle, trapezoid
 from jaxid.sparse.normal import Local, bordered
 
+Rest = tuple[np.ndarray, np.ndarray]  # some columns of L, and rows of [J r] on them
+
 
 class Orthogonal(Solver):
     """By the multifrontal method, on the pattern and the order of a `triangle` of J'J.
@@ -34,23 +36,11 @@ class Orthogonal(Solver):
         diagonal = entries.power(2).sum(axis=0)[:size]
         added = np.sqrt(np.where(diagonal > 0, self.ridge * diagonal + extra, 1))[order]
         found, rotated = np.empty(len(indices)), np.empty(size)
-        left: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
-        for group, (own, (start, stop, parent)) in enumerate(
-            zip(self._own_rows(entries), self._groups, strict=True)
-        ):
+        left: dict[int, list[Rest]] = {}
+        own = self._own_rows(entries)
+        for group, (start, stop, parent) in enumerate(self._groups):
             width, columns = stop - start, indices[indptr[start] : indptr[start + 1]]
-            parts = left.pop(group, [])
-            top = len(own) + width
-            front = np.zeros(
-                (top + sum(len(rows) for _, rows in parts), len(columns) + 1), order="F"
-            )
-            front[width:top] = own
-            np.fill_diagonal(front[:width], added[start:stop])
-            for theirs, rows in parts:
-                place = columns.searchsorted(theirs)
-                front[top : top + len(rows), place] = rows[:, :-1]
-                front[top : top + len(rows), -1] = rows[:, -1]
-                top += len(rows)
+            front = _front(columns, added[start:stop], own[group], left.pop(group, []))
             upper = dgeqrf(front, overwrite_a=True)[0][: len(columns)]
             upper = upper * trapezoid(*upper.shape)
             found[indptr[start] : indptr[stop]] = upper[:width, :-1][trapezoid(width, len(columns))]
@@ -92,15 +82,25 @@ class Orthogonal(Solver):
         ranking = np.argsort(groups, kind="stable")
         cells, groups = matrix[ranking].tocoo(), groups[ranking]
         widths = np.diff(triangle.indptr)[starts] + 1
-        first = starts[groups[cells.row]]
+        first, keys = starts[groups[cells.row]], triangle.keys()
         # The last column of [J r] has the key that follows all those of the group's first column.
-        columns = (
-            np.searchsorted(triangle.keys(), first * size + cells.col) - triangle.indptr[first]
-        )
+        columns = keys.searchsorted(first * size + cells.col) - triangle.indptr[first]
         offsets = np.cumsum(widths[groups]) - widths[groups]
         flat = np.zeros(widths[groups].sum())
         flat[offsets[cells.row] + columns] = cells.data
         ends = np.cumsum(np.bincount(groups, minlength=len(starts)) * widths)
-        return [
-            part.reshape(-1, w) for part, w in zip(np.split(flat, ends[:-1]), widths, strict=True)
-        ]
+        parts = zip(np.split(flat, ends[:-1]), widths, strict=True)
+        return [part.reshape(-1, width) for part, width in parts]
+
+
+def _front(columns: np.ndarray, added: np.ndarray, own: np.ndarray, left: list[Rest]) -> np.ndarray:
+    """The rows of the damping, the group's own, and those that other groups have left to it."""
+    top = len(added) + len(own)
+    front = np.zeros((top + sum(len(rows) for _, rows in left), len(columns) + 1), order="F")
+    np.fill_diagonal(front[: len(added)], added)
+    front[len(added) : top] = own
+    for theirs, rows in left:
+        front[top : top + len(rows), columns.searchsorted(theirs)] = rows[:, :-1]
+        front[top : top + len(rows), -1] = rows[:, -1]
+        top += len(rows)
+    return front

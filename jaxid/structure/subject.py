@@ -36,13 +36,7 @@ class Subject(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of the model's result."""
-        results = self.traced.program.out_avals
-        if len(results) != 1:
-            raise TypeError(
-                f"The model must return one array, not {len(results)}. "
-                "For several outputs, return jnp.stack([a, b], axis=-1)."
-            )
-        return results[0].shape
+        return self.traced.shape
 
     @property
     def arrays(self) -> list[np.ndarray]:

@@ -50,7 +50,7 @@ class _Run:
 
     def __init__(self) -> None:
         self.entries = 0
-        self._handlers = primitives.HANDLERS | {
+        self._handlers: dict[str, Callable[..., Any]] = primitives.HANDLERS | {
             "call_hi_primitive": self._expanded,
             "cond": self._cond,
             "scan": self._scan,
