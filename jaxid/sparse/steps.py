@@ -34,7 +34,7 @@ class Stepper:
     """Finds steps and follows them."""
 
     def __init__(self, equations: Equations, box: Box) -> None:
-        self._equations, self._box, self._fresh = equations, box, True
+        self._equations, self._box = equations, box
         schur = schur_if_faster(equations.variables, equations.pattern, equations.links)
         self._solver: Solver = schur or Factor(equations.pattern)
 
@@ -47,12 +47,10 @@ class Stepper:
         """The step of the unknowns that no bound holds."""
         extra, held = damping * local.norms**2, self._box.pressed(point, local.gradient)
         move, decrease = self._minimise(local, extra, held)
-        if not damping and self._needs_rotations(local, move, decrease):
-            factor = Factor(self._equations.pattern)
-            factor.update(local.entries)
-            self._solver = Orthogonal(factor.triangle)
+        # A Schur complement stays, because a scene's distant points are always lost in rounding.
+        if not damping and isinstance(self._solver, Factor) and _is_rounding(local, move, decrease):
+            self._solver = Orthogonal(self._solver.triangle)
             move, decrease = self._minimise(local, extra, held)
-        self._fresh = False
         return Step(move, decrease + float(np.sum(extra * move**2)), extra)
 
     def follow(self, point: np.ndarray, local: Local, step: Step) -> Trial:
@@ -90,12 +88,8 @@ class Stepper:
         move, decrease = self._solver.minimise(local, np.where(held, _HELD * local.norms**2, extra))
         return np.where(held, 0, move), decrease
 
-    def _needs_rotations(self, local: Local, move: np.ndarray, decrease: float) -> bool:
-        """Whether an undamped step goes where J'J is no more than its rounding error.
 
-        A scene's distant points drift that way in the end, and are not worth the cost.
-        """
-        if isinstance(self._solver, Orthogonal) or (self.is_dense and not self._fresh):
-            return False
-        doubtful = RIDGE * np.sum((local.norms * move) ** 2)
-        return not doubtful <= 1e-4 * decrease + RIDGE * local.squares
+def _is_rounding(local: Local, move: np.ndarray, decrease: float) -> bool:
+    """Whether an undamped step goes where J'J is no more than its rounding error."""
+    doubtful = RIDGE * np.sum((local.norms * move) ** 2)
+    return not doubtful <= 1e-4 * decrease + RIDGE * local.squares
