@@ -24,6 +24,18 @@ def test_format_1_opens():
     assert_allclose(batch.predict(), again.predict(), rtol=1e-5)
 
 
+def test_format_1_opens_for_every_kind_of_model():
+    """Each fit is stored beside its estimates, errors and band, and each model its simulation."""
+    stored = pickle.loads(Path(__file__).with_name("format1-systems.pickle").read_bytes())
+    for fit, table, band in stored["fits"].values():
+        assert_array_equal(fit.to_pandas().iloc[:, :2], table)
+        assert str(fit).startswith("Converged")
+        assert_allclose(fit.band(), band, atol=1e-6)
+    for name, (model, simulated) in stored["models"].items():
+        for system in (model, stored["fits"][name][0].model):
+            assert_allclose(system.simulate(stored["data"].u), simulated, atol=1e-9)
+
+
 def test_local_functions_survive():
     loss = jaxid.LogLikelihood(lambda y, mean: -((y - mean) ** 2) / 2)
     fit = jaxid.fit(lambda p, t: p[0] * jnp.exp(-p[1] * t), T, decay_data(), [1.0, 1.0], loss=loss)

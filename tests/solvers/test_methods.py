@@ -40,6 +40,7 @@ OF_RESIDUALS = {
 }
 OF_COSTS = {
     **{name: name for name in ("trust_region", "bfgs", "lbfgs", "nelder_mead", "random", "grid")},
+    "box": "box",
     "gershgorin, differences": methods.newton("gershgorin", hessian="difference"),
     "adam": optax.adam(0.02),
 }
