@@ -5,14 +5,11 @@ Run `python -m bench.structure`, optionally with `models` or `inputs`.
 
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
-import timing
 
 import jaxid
-
-sys.path.append(str(Path(__file__).parents[1]))
+from bench import timing
 from tests.known_structures import CASES
 
 RUNS = 2000

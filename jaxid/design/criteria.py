@@ -135,4 +135,5 @@ def _gradient(c: Any, subject: Subject, values: np.ndarray) -> np.ndarray:
 
 
 def _ridged(information: np.ndarray) -> np.ndarray:
-    return information + _RIDGE * np.eye(information.shape[-1])
+    rounding = 1e-15 * np.linalg.trace(information)[..., None, None]  # as near a blow-up
+    return information + (_RIDGE + rounding) * np.eye(information.shape[-1])

@@ -74,7 +74,7 @@ class Search:
         """The criterion for each of several levels, or infinity where the model fails."""
         parts = [inputs[i : i + _TOGETHER] for i in range(0, len(inputs), _TOGETHER)]
         information = np.concatenate([self._information(goal, part) for part in parts])
-        sound = np.isfinite(information).all((1, 2, 3))
+        sound = _is_sound(information)
         losses = np.full(len(inputs), np.inf)
         losses[sound] = goal.loss(information[sound])
         return losses
@@ -127,7 +127,7 @@ class Search:
         """Both times the number of levels, so that a unit step moves each by a fair amount."""
         levels, gradient = flat.reshape(self._shape), np.zeros(self._shape)
         (information,) = self._information(goal, [levels])
-        if not np.isfinite(information).all():
+        if not _is_sound(information):
             return 1e3 * flat.size, gradient.ravel()
         shared = self.input(levels), self._subject.constants, self._arrays, self._whitener
         pairs = zip(self._guesses, goal.basis, goal.gain(information), strict=True)
@@ -164,6 +164,11 @@ def _moved(levels: np.ndarray, random: np.random.Generator) -> np.ndarray:
         later = signal[stretch.start :]
         later[:] = np.roll(later, anchor - other)
     return trial
+
+
+def _is_sound(information: np.ndarray) -> Any:
+    """Whether the model has stayed far from overflow, for every guess."""
+    return np.all(np.abs(information) < 1e100, axis=(-3, -2, -1))
 
 
 def _with(x: list[Any], slot: int, u: Any) -> list[Any]:

@@ -63,6 +63,12 @@ def test_the_best_input_may_lie_inside_the_bounds():
     np.testing.assert_allclose(np.sort(design.u), [10 / 7, 10 / 7, 10, 10], atol=0.01)
 
 
+def test_inputs_that_blow_up_are_passed_over():
+    growth = jaxid.discrete(lambda k, y, u, p: p[0] * y**2 + p[1] * u, 0.0)
+    design = jaxid.design_input(growth, [0.3, 1.0], T[:50], (0, 1), starts=1)
+    assert np.isfinite(design.response).all() and design.gain >= 1
+
+
 @pytest.mark.parametrize("bounds", [(1, 1), (0, np.inf), (0, None), 1.0, [(0, 1), (0, 5)]])
 def test_bad_bounds_are_refused(bounds):
     with pytest.raises(ValueError, match="u_bounds must be"):
