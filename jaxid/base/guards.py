@@ -9,7 +9,7 @@ infinite stays so.
 import copy
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -18,7 +18,7 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxid.base.program import Program, Step
+from jaxid.base.program import Program, Step, trace
 
 # With a finite result but an infinite slope; with an infinite result; with a finite one from that.
 _STEEP = {"sqrt", "cbrt", "pow", "asin", "acos", "acosh", "atan2"}
@@ -61,6 +61,12 @@ def guarded(program: Program, moving: int) -> Program:
     return changed
 
 
+def call_guarded(function: Callable[[Array], Array], values: Array) -> Array:
+    """`function(values)`, for use inside a loop, where the guards of the whole do not reach."""
+    program, constants, _ = trace(function, values)
+    return guarded(program, 1)(constants, values)[0]
+
+
 def _divisor(step: Step) -> int | None:
     """The slot of the array that a step divides by, if there is one."""
     name, settings = step.equation.primitive.name, step.equation.params
@@ -69,34 +75,42 @@ def _divisor(step: Step) -> int | None:
 
 
 class _Guarded(Step):
-    """An elementwise operation whose slopes multiply by `_times`."""
+    """An elementwise operation with a guard."""
 
     def apply(self, *operands: Any, **changes: Any) -> Sequence[Any]:
         def plain(*operands: Array) -> Array:
             return Step.apply(self, *operands, **changes)[0]
 
-        function = jax.custom_jvp(plain)
+        return [_guard(plain, self.equation.primitive.name == "div")(*operands)]
 
-        def slope(i: int, operands: Sequence[Array], result: Array) -> Array:
-            if i == 1 and self.equation.primitive.name == "div":
-                return -result / operands[1]  # JAX squares the divisor, which overflows far sooner
 
-            def along(operand: Array) -> Array:
-                return plain(*operands[:i], operand, *operands[i + 1 :])
+def _guard(plain: Callable[..., Array], divides: bool = False) -> Callable[..., Array]:
+    """An elementwise function whose slopes, of every order, multiply by `_times`."""
+    function = jax.custom_jvp(plain)
 
-            return jax.jvp(along, (operands[i],), (jnp.ones_like(operands[i]),))[1]
+    def slope(i: int, *operands: Array) -> Array:
+        if divides and i == 1:  # JAX squares the divisor, which overflows far sooner
+            return -plain(*operands) / operands[1]
 
-        def rule(operands: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
-            result = function(*operands)
-            terms = [
-                _times.bind(slope(i, operands, result), jnp.broadcast_to(tangent, result.shape))
-                for i, tangent in enumerate(tangents)
-                if not isinstance(tangent, jax.custom_derivatives.SymbolicZero)
-            ]
-            return result, functools.reduce(operator.add, terms)
+        def along(operand: Array) -> Array:
+            return plain(*operands[:i], operand, *operands[i + 1 :])
 
-        function.defjvp(rule, symbolic_zeros=True)
-        return [function(*operands)]
+        return jax.jvp(along, (operands[i],), (jnp.ones_like(operands[i]),))[1]
+
+    def rule(operands: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
+        result = function(*operands)
+        terms = [
+            _times.bind(
+                _guard(functools.partial(slope, i))(*operands),
+                jnp.broadcast_to(tangent, result.shape),
+            )
+            for i, tangent in enumerate(tangents)
+            if not isinstance(tangent, jax.custom_derivatives.SymbolicZero)
+        ]
+        return result, functools.reduce(operator.add, terms)
+
+    function.defjvp(rule, symbolic_zeros=True)
+    return function
 
 
 def _product(a: Array, b: Array) -> Array:

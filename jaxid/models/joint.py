@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxid.base.calling import call_afresh
+from jaxid.base.guards import call_guarded
 from jaxid.base.parameters import flatten_parameters, layout_of
 from jaxid.base.reading import Reading
 from jaxid.base.source import source_key
@@ -142,7 +143,8 @@ class Joint:
         for group, arrays in zip(x.groups, x.arrays, strict=True):
 
             def result(values: Array, own: Any, tree: Tree = group.tree) -> Array:
-                return _one_array(self.model(layout.build(values), tree.build(own)))
+                x = tree.build(own)
+                return call_guarded(lambda v: _one_array(self.model(layout.build(v), x)), values)
 
             own = values[np.array(group.members)]
             if any(self.local):

@@ -48,8 +48,11 @@ class Objective:
         """The memo that defines the cost at `point`."""
         return memo
 
-    def is_negligible(self, move: Array) -> Any:
-        """Whether a move counts as none, even beside a point and a cost that are all but zero."""
+    def has_vanished(self, move: Array, decrease: Array, size: Array) -> Any:
+        """Whether a cost of this `size` is zero, and a move none, on the scale of the start.
+
+        The minimum of x⁴ needs this test: by its own scale, every point is far from it.
+        """
         return False
 
     def bend(self, point: Array, memo: Any, move: Array) -> Array:
@@ -121,9 +124,11 @@ class Scalar(Objective):
     def cost(self, point: Array, memo: Any) -> Array:
         return self.function(point)
 
-    def is_negligible(self, move: Array) -> Array:
-        size = jnp.where(self.start == 0, jnp.max(jnp.abs(self.start)), jnp.abs(self.start))
-        return jnp.all(jnp.abs(move) <= jnp.finfo(move.dtype).eps ** 0.5 * size)
+    def has_vanished(self, move: Array, decrease: Array, size: Array) -> Array:
+        eps, reach = jnp.finfo(move.dtype).eps, jnp.abs(self.start)
+        vanishing = (decrease >= 0.1 * size) | (size <= eps**2 * jnp.abs(self.function(self.start)))
+        reach = jnp.where(reach == 0, jnp.max(reach), reach)
+        return vanishing & jnp.all(jnp.abs(move) <= eps**0.5 * reach)
 
     def slope(self, point: Array, memo: Any) -> Expansion:
         cost, gradient = jax.value_and_grad(self.function)(point)

@@ -90,9 +90,8 @@ def review(
             gauge = Gauge.at(point, local, problem.context)
             passed = stopping.is_minimum(outlook, gauge, problem.context)
             passed |= stopping.has_converged(outlook, gauge, problem.context, limits, 0 * cost)
-            vanishing = outlook.full.decrease >= 0.1 * local.squares  # as x⁴ is around 0
-            small = objective.is_negligible(outlook.full.step / outlook.scale)
-            passed |= vanishing & small
+            step, decrease, _ = outlook.full
+            passed |= objective.has_vanished(step / outlook.scale, decrease, local.squares)
             status = first_that_holds(
                 (~passed, jnp.where(status == Status.CONVERGED, jnp.int32(Status.STALLED), status)),
                 (_is_saddle(objective, problem, point, memo), Status.SADDLE),

@@ -33,6 +33,10 @@ def hazards(p, x, xp=jnp):
     )
 
 
+def stretched(p, t, xp=jnp):
+    return p[0] * xp.exp(-((t / p[1]) ** p[2]))
+
+
 def traced(function, p, x):
     layout, values = Reading().flat(p)
     tree, arrays = Reading().inputs(x)
@@ -66,9 +70,6 @@ def test_a_model_without_a_hazard_pays_nothing():
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_stretched_exponential_from_time_zero_matches_scipy():
-    def stretched(p, t, xp=jnp):
-        return p[0] * xp.exp(-((t / p[1]) ** p[2]))
-
     t = np.linspace(0, 10, 3000)  # long enough to be cut into blocks
     y = np.random.default_rng(0).normal(stretched([5, 2, 0.6], t, np), 0.03)
     values, cov = optimize.curve_fit(
@@ -77,3 +78,11 @@ def test_a_stretched_exponential_from_time_zero_matches_scipy():
     fit = jaxid.fit(stretched, np.repeat(t, 2), np.repeat(y, 2), np.ones(3))
     assert_allclose(fit.params, values, rtol=1e-7)
     assert_allclose(2 * fit.cov, cov, rtol=1e-3)
+
+
+def test_second_derivatives_and_joint_fits_are_guarded_too():
+    t = np.linspace(0, 10, 30)
+    y = np.random.default_rng(0).normal(stretched([5, 2, 0.6], t, np), 0.03)
+    newton = jaxid.fit(stretched, t, y, np.ones(3), method="newton")
+    joint = jaxid.fit_joint(stretched, [(t[::2], y[::2]), (t[1::2], y[1::2])], np.ones(3))
+    assert_allclose(newton.params, joint.params, rtol=1e-8)
