@@ -5,53 +5,62 @@ its rows depend on the same rows of its operands. Any other, such as a sum, a co
 over the samples, is computed whole and its result is cut. The split is therefore always exact.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxid.base import xla
-from jaxid.base.program import Step, trace
+from jaxid.base.program import Program, Step, trace
+
+
+class Split:
+    """The steps of a program that can work on some of its rows, and the values that they cut."""
+
+    def __init__(self, program: Program) -> None:
+        self._outputs, self._plan = program.outputs, []
+        wanted = {slot: {0} for slot in program.outputs}  # the axes along which a value is cut
+        for step in reversed(program.steps):
+            for axis in sorted(wanted.get(step.results.start, ())):
+                axes = _operand_axes(step, axis)
+                if axes is not None:
+                    self._plan.append((step, axis, axes))
+                    for slot, operand_axis in zip(step.operands, axes, strict=True):
+                        if operand_axis is not None:
+                            wanted.setdefault(slot, set()).add(operand_axis)
+        computed = {(step.results.start, axis) for step, axis, _ in self._plan}
+        self.in_rows = {slot for slot, _ in computed}
+        self.sources = [
+            (s, axis) for s, axes in wanted.items() for axis in axes if (s, axis) not in computed
+        ]
+
+    def to_cut(self, whole: Sequence[Any]) -> list[Array]:
+        """The sources in a program's table of values, each with its rows first."""
+        return [jnp.moveaxis(whole[slot], axis, 0) for slot, axis in self.sources]
+
+    def rows(self, whole: Sequence[Any], parts: Sequence[Array], size: int) -> list[Array]:
+        """The outputs for `size` rows of the sources. The rest of `whole` is dead code."""
+        pairs = zip(self.sources, parts, strict=True)
+        blocks = {(slot, axis): jnp.moveaxis(part, 0, axis) for (slot, axis), part in pairs}
+
+        def block(slot: int, axis: int | None) -> Array:
+            return whole[slot] if axis is None else blocks[slot, axis]
+
+        for step, axis, axes in reversed(self._plan):
+            operands = map(block, step.operands, axes)
+            (blocks[step.results.start, axis],) = step.apply(
+                *operands, **_resized(step, axis, size)
+            )
+        return [block(slot, 0) for slot in self._outputs]
 
 
 def by_rows(function: Callable[[], list[Array]], size: int) -> Callable[[Array], list[Array]]:
     """Return `rows(start)`, which is `[output[start : start + size] for output in function()]`."""
     program, constants, _ = trace(function, keep_rules=False)
-    whole = program.table(constants)  # what no block reads is dead code, which XLA drops
-
-    wanted = {slot: {0} for slot in program.outputs}  # the axes along which a value is cut
-    plan = []
-    for step in reversed(program.steps):
-        for axis in sorted(wanted.get(step.results.start, ())):
-            axes = _operand_axes(step, axis)
-            if axes is not None:
-                plan.append((step, axis, axes))
-                for slot, operand_axis in zip(step.operands, axes, strict=True):
-                    if operand_axis is not None:
-                        wanted.setdefault(slot, set()).add(operand_axis)
-
-    computed = {(step.results.start, axis) for step, axis, _ in plan}
-    sources = [
-        (s, axis) for s, axes in wanted.items() for axis in axes if (s, axis) not in computed
-    ]
-    leading = [jnp.moveaxis(whole[slot], axis, 0) for slot, axis in sources]
-
-    def rows(start: Array) -> list[Array]:
-        parts = zip(sources, xla.slices(leading, start, size), strict=True)
-        blocks = {(slot, axis): jnp.moveaxis(part, 0, axis) for (slot, axis), part in parts}
-
-        def block(slot: int, axis: int | None) -> Array:
-            return whole[slot] if axis is None else blocks[slot, axis]
-
-        for step, axis, axes in reversed(plan):
-            operands = map(block, step.operands, axes)
-            (blocks[step.results.start, axis],) = step.apply(
-                *operands, **_resized(step, axis, size)
-            )
-        return [block(slot, 0) for slot in program.outputs]
-
-    return rows
+    split, whole = Split(program), program.table(constants)
+    sources = split.to_cut(whole)
+    return lambda start: split.rows(whole, xla.slices(sources, start, size), size)
 
 
 def _operand_axes(step: Step, axis: int) -> list[int | None] | None:

@@ -34,11 +34,9 @@ def guarded(program: Program, moving: int) -> Program:
 
     Reverse mode meets the same product on its way back, so all that leads to a hazard has one too.
     """
-    moves, unbounded, hazards = set(range(moving)), set[int](), set[int]()
+    moves, unbounded, hazards = program.reached_from(moving), set[int](), set[int]()
     for step in program.steps:
         name, divisor = step.equation.primitive.name, _divisor(step)
-        if moves.intersection(step.operands):
-            moves.update(step.results)
         if max((result.aval.size for result in step.equation.outvars), default=0) > 1:
             fed = unbounded.intersection(step.operands)
             if name in _STEEP or (fed and name in _LEVELLING) or divisor in fed:
@@ -81,16 +79,20 @@ class _Guarded(Step):
         def plain(*operands: Array) -> Array:
             return Step.apply(self, *operands, **changes)[0]
 
-        return [_guard(plain, self.equation.primitive.name == "div")(*operands)]
+        return [_guard(plain, self.equation.primitive.name)(*operands)]
 
 
-def _guard(plain: Callable[..., Array], divides: bool = False) -> Callable[..., Array]:
+def _guard(plain: Callable[..., Array], name: str = "") -> Callable[..., Array]:
     """An elementwise function whose slopes, of every order, multiply by `_times`."""
     function = jax.custom_jvp(plain)
 
     def slope(i: int, *operands: Array) -> Array:
-        if divides and i == 1:  # JAX squares the divisor, which overflows far sooner
+        if (name, i) == ("div", 1):  # JAX squares the divisor, which overflows far sooner
             return -plain(*operands) / operands[1]
+        if (name, i) == ("pow", 0) and operands[1].size == 1:  # JAX takes a second, slow power
+            base, exponent = operands[0], operands[1].astype(operands[0].dtype)
+            at_zero = jnp.where(exponent == 0, 0, 0 ** (exponent - 1))
+            return exponent * jnp.where(base == 0, at_zero, plain(*operands) / base)
 
         def along(operand: Array) -> Array:
             return plain(*operands[:i], operand, *operands[i + 1 :])

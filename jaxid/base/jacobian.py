@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxid.base import xla
+from jaxid.base.blocks import Split
 from jaxid.base.guards import guarded
 from jaxid.base.linalg import SMALL
 from jaxid.base.parameters import Space
@@ -70,8 +71,11 @@ class Model:
         the entries along its first axis.
         """
         count = len(point)
-        if count <= SMALL and count * len(self.program.steps) <= _MOST_STEPS and self._is_plain:
+        few = count <= SMALL and self.space.size <= 4 * SMALL
+        if few and count * len(self.program.steps) <= _MOST_STEPS and self._is_plain:
             return self._by_columns(constants, values, x, point)
+        if count > SMALL and (found := self._by_rows(constants, values, x, point)):
+            return found
         return value_and_jacobian(functools.partial(self.value_at, constants, values, x), point)
 
     def _run(self, constants: Constants, leaves: Sequence[Any], x: Sequence[Any]) -> Array:
@@ -101,11 +105,45 @@ class Model:
 
         return value, [column(i) for i in range(len(free))]
 
+    def _by_rows(
+        self, constants: Constants, values: Array, x: Sequence[Any], point: Array
+    ) -> tuple[Array, Array] | None:
+        """A backward pass for each sample, whose cost does not grow with the parameters' number.
+
+        It is None unless the parameters enter each row by itself, after little work in common.
+        """
+        space, (result, *others) = self.space, self.program.out_avals
+        narrow = result.ndim and 0 < 4 * result.size <= len(point) * result.shape[0]
+        if others or result.dtype.kind != "f" or not (narrow and self._is_plain):
+            return None
+        program = guarded(self.program, len(space.shapes))
+        split, moving = Split(program), program.reached_from(len(space.shapes))
+        whole = moving - split.in_rows
+        common = [step for step in program.steps if step.results.start in whole]
+        largest = max((v.aval.size for s in common for v in s.equation.outvars), default=0)
+        if largest > space.size or any(slot in moving for slot, _ in split.sources):
+            return None
+
+        def table(point: Array) -> list[Any]:
+            return program.table(
+                constants, *space.split(space.put(values, space.from_point(point))), *x
+            )
+
+        def row(point: Array, parts: list[Array]) -> tuple[Array, Array]:
+            value = split.rows(table(point), [part[None] for part in parts], 1)[0][0]
+            return value, value
+
+        rows = jax.vmap(
+            jax.jacrev(row, has_aux=True), (None, 0), (-1, 0), axis_size=result.shape[0]
+        )
+        columns, value = rows(point, split.to_cut(table(point)))
+        return value, jnp.moveaxis(columns, (-2, -1), (0, 1))
+
     @property
     def _is_plain(self) -> bool:
-        """Whether columns cost no more apart than together."""
+        """Whether it is arithmetic alone, whose derivatives cost no more apart than together."""
         costly = {*xla.LOOPS, "cond", "custom_vjp_call", "pure_callback", "io_callback"}
-        return not self._operations & costly and self.space.size <= 4 * SMALL
+        return not self._operations & costly
 
     @property
     def _operations(self) -> set[str]:

@@ -73,6 +73,14 @@ class Program:
         """The JAX equation behind each step."""
         return [step.equation for step in self.steps]
 
+    def reached_from(self, inputs: int) -> set[int]:
+        """The slots whose values depend on this many first inputs."""
+        slots = set(range(inputs))
+        for step in self.steps:
+            if slots.intersection(step.operands):
+                slots.update(step.results)
+        return slots
+
     def __call__(self, constants: Constants, *inputs: Any) -> list[Any]:
         """The flat outputs. An input may be a NumPy array of traced scalars: see `_pick`."""
         table = self.table(constants, *inputs)
