@@ -69,7 +69,8 @@ def gram(vectors: Sequence[Array] | Array) -> Array:
 def triangle(vectors: Sequence[Array] | Array) -> Array:
     """The R of a QR factorisation, with the vectors as columns. R'R is `gram(vectors)`."""
     count = len(vectors)
-    rows = jnp.asarray(vectors).reshape(count, -1)
+    # Fused into the stack, each vector would repeat the work that they share.
+    rows = jnp.asarray(lax.optimization_barrier(vectors)).reshape(count, -1)
     if count > SMALL + 1:
         factor = jnp.linalg.qr(rows.T, mode="r")
         return jnp.pad(factor, ((0, count - len(factor)), (0, 0)))

@@ -34,7 +34,7 @@ def solve(task: Task, progress: Any, keep_cov: bool = True) -> Estimates:
     model, _ = task.traced(task.dtype)
     count = len(task.layout.names)
     # QR is always safe. The normal equations come first only where they save real time.
-    costly = count > SMALL or (task.y.size * count**2 > 50_000 and not model.has_loops)
+    costly = count > SMALL or (task.y.size * count**2 > 20_000 and not model.has_loops)
     form = Normal if costly else Triangular
     with Progress(progress, task.layout) as display:
         estimates = _search(task, form, task.dtype, display)
