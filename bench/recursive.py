@@ -63,7 +63,7 @@ def both_methods(model, y, run, **options):
 def compare_loglik(size, missing, target):
     model, y = problem(*size, missing)
     peers = both_methods(model, y, kalman_filter.KalmanFilter.loglike)
-    name = f"loglik, {size[0]} states, {missing:.0%} missing"
+    name = f"loglik, {size[0]} by {size[1]}, {missing:.0%} missing"
     compare(name, lambda: jaxid.kalman_loglik(model, y), peers, len(y), target)
 
 
@@ -76,6 +76,8 @@ def sizes():
     for size in (SIZES[0], *SIZES[2:]):
         for missing in (0, 0.1):
             compare_loglik(size, missing, 1)
+    for size in ((12, 1, 5000), (3, 100, 2000)):
+        compare_loglik(size, 0.1, 1)
 
 
 def smoother():

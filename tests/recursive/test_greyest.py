@@ -101,6 +101,20 @@ def test_uneven_times_match_the_closed_form():
     assert_allclose([fit.params, fit.stderr], [rate, rate * np.sqrt(2 / 98)], 1e-5)
 
 
+def test_two_outputs_with_gaps_match_the_closed_form():
+    """Where only the second has gaps, the likelihood is that of the first and of a regression."""
+    y = np.random.default_rng(0).normal(size=(100, 2)) @ [[2, 1], [0, 1]]
+    y[70:, 1] = np.nan
+
+    def white(p):
+        return jaxid.StateSpace(0, C=[[0], [0]], R=[[p[0], p[1]], [p[1], p[2]]], m0=0, dt=1)
+
+    (slope,), (rss,), *_ = np.linalg.lstsq(y[:70, :1], y[:70, 1])
+    first = np.mean(y[:, 0] ** 2)
+    fit = jaxid.greyest(white, y, np.array([1.0, 0, 1]))
+    assert_allclose(fit.params, [first, slope * first, rss / 70 + slope**2 * first], 1e-7)
+
+
 def test_a_variance_that_belongs_at_zero():
     y = np.resize([1.0, -1.0], 100)
     fit = jaxid.greyest(level, y, {"r": 3.0, "q": 3.0})

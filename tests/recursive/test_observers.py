@@ -50,6 +50,14 @@ def test_poles_are_placed(draw, poles, outputs, units):
     assert_allclose(np.poly(model.A - gain @ model.C), np.poly(poles), atol=1e-9)
 
 
+def test_a_given_gain_follows_the_recursion(draw):
+    model, y, u = draw(0)
+    gain = 0.1 * model.C.T / np.linalg.norm(model.C) ** 2
+    loop = model.A - gain @ model.C, np.hstack([model.B - gain @ model.D, gain])
+    states = signal.dlsim((*loop, np.eye(3), np.zeros((3, 3)), 1), np.hstack([u, y]), x0=model.m0)
+    assert_allclose(jaxid.observer(model, y, u, gain=gain).mean, states[2], 1e-9, 1e-12)
+
+
 def test_observer_finds_the_state_through_gaps(draw):
     model, _, u = draw(3)
     _, y, states = signal.dlsim((model.A, model.B, model.C, model.D, 1), u, x0=[5, 5, 5])

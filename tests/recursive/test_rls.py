@@ -74,10 +74,11 @@ def test_a_prior_of_any_width(scale):
         assert_allclose(result.params[k - 1], expected, 1e-11)
 
 
-def test_with_drift_and_correlated_noise_it_is_a_kalman_filter():
+@pytest.mark.parametrize("drift", [0, [1e-3, 0, 1e-2]])
+def test_with_drift_and_correlated_noise_it_is_a_kalman_filter(drift):
     X, y, _ = record(samples=50, outputs=(2,))
     y.flat[4::5] = np.nan
-    R, drift = [[0.02, 0.01], [0.01, 0.03]], [1e-3, 0, 1e-2]
+    R = [[0.02, 0.01], [0.01, 0.03]]
     result = jaxid.rls(X, y, noise_cov=R, drift=drift)
     kalman = jaxid.kalman_filter(jaxid.StateSpace(np.eye(3), C=X, Q=drift, R=R, dt=1), y)
     assert_allclose(result.params[1:], kalman.mean[1:], 1e-9)
@@ -116,6 +117,9 @@ def test_a_jump_is_detected_and_the_past_dropped(noise):
     result = jaxid.rls(X, y, jump=1e-5, **noise)
     assert np.flatnonzero(result.jumps).tolist() == [200]
     assert_allclose(result.params[-1], np.linalg.lstsq(X[200:], y[200:])[0], 1e-10)
+    inflated = jaxid.rls(X, y, jump=1e-5, inflation=100, **noise)
+    weights = np.where(np.arange(201) < 200, 0.01, 1)
+    assert_allclose(inflated.params[200], batch(X[:201], y[:201], weights), 1e-10)
 
 
 def test_false_alarms_come_at_the_stated_rate():
@@ -131,6 +135,8 @@ def test_live_steps_equal_the_whole_record():
         state, found = live.step(state, X[k], y[k], weights[k])
         assert_allclose(found.params, whole.params[k], 1e-12)
     assert_allclose(live.cov(state), whole.cov[9], 1e-10)
+    single = jax.lax.scan(lambda state, row: live.step(state, *row), live.init(), (X, y, weights))
+    assert_allclose(single[1].params[5:], whole.params[5:], 1e-4)
 
 
 def test_under_jit_vmap_and_grad():
