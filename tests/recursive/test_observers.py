@@ -87,3 +87,11 @@ def test_observer_finds_the_state_through_gaps(draw):
 def test_bad_input_is_named(draw, change, options, message):
     with pytest.raises(ValueError, match=message):
         jaxid.Observer(draw(0, **change)[0], **options)
+
+
+def test_observer_under_jit_and_grad():
+    def error(gain):  # of the second prediction, which is gain * 2
+        level = jaxid.StateSpace(A=1, C=1, dt=1)
+        return jaxid.observer(level, [2, 3], gain=gain).innovations[1] ** 2
+
+    assert_allclose(jax.jit(jax.vmap(jax.grad(error)))(np.array([0.5, 1])), [-8, -4])
