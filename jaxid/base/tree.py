@@ -61,6 +61,8 @@ def flatten(tree: Any, read: Callable[[Any], Any]) -> tuple[Tree, list[Any]]:
         if (leaf := read(node)) is not None:
             leaves.append(leaf)
             return None
+        if node is None:
+            return _Static(None)
         depth = itertools.count()
         pairs, container = jax.tree.flatten_with_path(node, is_leaf=lambda _: next(depth) > 0)
         if not pairs or not pairs[0][0]:

@@ -1,6 +1,5 @@
 """`Experiment`: the times, input, doses and constants of one run of a dynamic system."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -85,8 +84,8 @@ class Experiment:
 
     def updated(self, **fields: Any) -> "Experiment":
         """A copy with some fields set as they are, which keeps what the host has found."""
-        other = copy.copy(self)
-        vars(other).update(fields)
+        other = object.__new__(Experiment)
+        vars(other).update(vars(self), **fields)
         return other
 
     def _given(self) -> dict[str, Any]:

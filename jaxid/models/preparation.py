@@ -22,6 +22,8 @@ from jaxid.models.timeline import (
     start_of,
 )
 
+_PATHS = {"x.t": "t", "x[0]": "t", "x.u": "u", "x[1]": "u", "x.t_u": "t_u"}
+
 
 def prepare(x: Any, t0: Any, batched: Sequence[str] = ()) -> Experiment:
     """`x` as an experiment of checked float64 arrays, for a model whose own start is `t0`."""
@@ -31,27 +33,24 @@ def prepare(x: Any, t0: Any, batched: Sequence[str] = ()) -> Experiment:
     if has_traced_times(x, t0):
         return x.updated(u=_numbers(x.u, "u"))
     x = _in_seconds(x, t0)
-    own = {
-        name: any(is_within(path, given) for path in paths for given in batched)
-        for name, paths in {"t": ("x.t", "x[0]"), "u": ("x.u", "x[1]"), "t_u": ("x.t_u",)}.items()
-    }
-    t, u, t_u = _vector(x.t, "t", own["t"]), _numbers(x.u, "u"), x.t_u
+    own = {name for given in batched for path, name in _PATHS.items() if is_within(path, given)}
+    t, u, t_u = _vector(x.t, "t", "t" in own), _numbers(x.u, "u"), x.t_u
     if t_u is not None:
-        t_u = _vector(t_u, "t_u", own["t_u"])
+        t_u = _vector(t_u, "t_u", "t_u" in own)
         t_u = None if not batched and np.array_equal(t, t_u) else t_u
     if u is not None:
         times = t if t_u is None else t_u
-        if u.shape[own["u"] :][:1] != times.shape[-1:]:
+        if u.shape["u" in own :][:1] != times.shape[-1:]:
             raise ValueError(
                 f"u needs a row for each of the {times.shape[-1]} times in "
                 f"{'t' if t_u is None else 't_u'}, but has shape {u.shape}."
             )
         if not batched and not (timed := ~np.isnan(times)).all():
             t_u, u = times[timed], u[timed]
-        _check_input(t if t_u is None else t_u, u, own["u"])
-    x = x.updated(t=t, u=u, t_u=t_u, constants=_constants(x.constants), route=None)
+        _check_input(t if t_u is None else t_u, u, "u" in own)
+    constants, in_order = _constants(x.constants), bool(rises(t).all())
+    x = x.updated(t=t, u=u, t_u=t_u, constants=constants, route=None, in_order=in_order)
     _check_start(x, t0)
-    x = x.updated(in_order=bool(rises(t).all()))
     return x if "x" in batched else _with_route(x)
 
 
@@ -174,7 +173,7 @@ def _check_input(times: np.ndarray, u: Any, batched: bool) -> None:
 
 def _check_start(x: Experiment, t0: Any) -> None:
     start, known = start_of(x, t0, np)
-    if not np.all(known):
+    if not np.asarray(known).all():
         raise ValueError(
             f"The first time is {np.nanmin(x.t):g}, not 0, so the time of the initial state is "
             "unclear. Give t0, to `ode` or to the Experiment: t0=0 if that is when the run began."
@@ -182,7 +181,7 @@ def _check_start(x: Experiment, t0: Any) -> None:
     start = np.asarray(start)[..., None]
     if not np.isfinite(start).all():
         raise ValueError("t0 must be finite.")
-    if np.any(x.t < start):
+    if (x.t < start).any():
         raise ValueError(
             f"t has a sample before t0 or the input's start, at {first_index(x.t < start)}."
         )

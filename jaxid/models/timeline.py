@@ -124,7 +124,7 @@ def start_of(x: Experiment, t0: Any, xp: Any) -> tuple[Any, Any]:
         return xp.asarray(given, float), True
     if x.u is not None:
         return (x.t if x.t_u is None else x.t_u)[..., 0], True
-    first = xp.min(xp.where(xp.isnan(x.t), np.inf, x.t), axis=-1)
+    first = xp.where(xp.isnan(x.t), np.inf, x.t).min(axis=-1)
     return xp.zeros(()), first == 0
 
 

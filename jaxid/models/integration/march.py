@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
@@ -17,6 +18,7 @@ from jaxid.models.integration.stretches import stretched
 from jaxid.models.integration.tableaus import Tableau
 
 STEPS_PER_INTERVAL = 100  # allowed on top of `max_steps`
+_SAFETY = 0.88
 _MOST_GROWTH = 10
 _MANY_PIECES = 20  # steps still to go in an interval; fewer cost less than going implicit
 _MOST_STRAIN = 15
@@ -196,7 +198,7 @@ class _Loop:
         accepted = jnp.where(h > least, ratio <= 1, ratio < jnp.inf)
         stuck = ~accepted & ~((h > least) & (length > 0))
         outcome = jnp.where(place.tried >= self.budget, Outcome.TOO_MANY_STEPS, Outcome.REACHED)
-        factor = jnp.clip(0.9 * jnp.exp(jnp.log(ratio) / -method.order), 0.1, _MOST_GROWTH)
+        factor = jnp.clip(_SAFETY * _inverse_root(ratio, method.order), 0.1, _MOST_GROWTH)
         # A sliver of an interval says nothing against the longer step before it.
         sliver = (length == 0) | ((factor == _MOST_GROWTH) & (place.step > h * length * factor))
 
@@ -221,6 +223,16 @@ class _Loop:
             latest=(h, slopes) if self.scheme.passes and phase == 0 else place.latest,
         )
         return after._replace(notes=self.note and self.note(accepted, phase, h, place, after))
+
+
+def _inverse_root(x: Array, order: int) -> Array:
+    """x ** (-1 / order), or up to 8 % more, since the bits of a float are nearly its logarithm.
+
+    The exact power takes a seventh of the time of a small step.
+    """
+    kind = np.dtype(f"i{x.dtype.itemsize}")
+    one, bits = np.ones((), x.dtype).view(kind), lax.bitcast_convert_type(x, kind)
+    return lax.bitcast_convert_type(one - lax.div(bits - one, kind.type(order)), x.dtype)
 
 
 def _least(s: Array) -> Array:

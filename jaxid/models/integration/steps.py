@@ -37,13 +37,14 @@ class Step(NamedTuple):
 
 def explicit(tableau: Tableau, rate: Rate, s: Array, h: Array, y: Blocks) -> Step:
     """A step of `h` from `y` at `s`."""
-    following = jnp.asarray([*tableau.a[1:], tableau.b], h.dtype)
-    nodes = jnp.asarray(np.sum(tableau.a, 1), h.dtype)
+    weights = np.array([*tableau.a[1:], tableau.b])  # of the stage that follows each
+    following = h * jnp.asarray(weights if weights[-1, -1] else weights[:, :-1], h.dtype)
+    nodes = s + h * jnp.asarray(np.sum(tableau.a, 1), h.dtype)
 
     def add_stage(i: Array, carry: tuple[Blocks, Blocks]) -> tuple[Blocks, Blocks]:
         stage, slopes = carry
-        slopes = _put(slopes, i, rate(s + linalg.entry(nodes, i) * h, stage))
-        return _plus(y, h, _combine(linalg.entry(following, i), slopes)), slopes
+        slopes = _put(slopes, i, rate(linalg.entry(nodes, i), stage))
+        return list(map(lax.add, y, _combine(linalg.entry(following, i), slopes))), slopes
 
     # Unrolled, XLA computes each stage again inside all later ones: up to 8 times as slow.
     end, slopes = lax.fori_loop(0, len(nodes), add_stage, (y, blank(y, len(nodes))))
