@@ -78,7 +78,7 @@ def fit_joint(
     free = _free(one, flags, count, options.get("fixed", ()))
     joint = Joint(model, flags, free, shapes, reading)
     runs = dataclasses.replace(joint.gather(xs), shapes=shapes)
-    return fit(joint, runs, end_to_end(ys, np), start, **options)
+    return fit(joint, runs, end_to_end(ys), start, **options)
 
 
 def _unzipped(experiments: Any) -> tuple[list[Any], list[np.ndarray], list[Any]]:
@@ -137,7 +137,7 @@ def _for_all(pairs: Mapping[Any, Any], one: Layout, local: tuple[Any, ...], coun
 
 def _joined_noise(name: str, value: Any, shapes: Sequence[tuple[int, ...]]) -> Any:
     """`sigma` or `weights` for the data end to end."""
-    count, whole = len(shapes), end_to_end([np.empty(shape, bool) for shape in shapes], np).shape
+    count, whole = len(shapes), end_to_end([np.empty(shape, bool) for shape in shapes]).shape
     if not isinstance(value, list | tuple) or len(value) != count:
         if value is None or np.shape(value) in ((), whole):
             return value
@@ -153,7 +153,7 @@ def _joined_noise(name: str, value: Any, shapes: Sequence[tuple[int, ...]]) -> A
         np.broadcast_to(as_float(read_noise({name: own}, shape, lambda _: None).array), shape)
         for own, shape in zip(value, shapes, strict=True)
     ]
-    return end_to_end(parts, np)
+    return end_to_end(parts)
 
 
 def _joined_cov(value: Any, shapes: Sequence[tuple[int, ...]]) -> Any:

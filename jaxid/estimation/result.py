@@ -44,13 +44,16 @@ class Fit(Inferences, report.Shown):
 
         `x` gives the horizontal axis. By default it is the model's first variable, on a log scale
         if its values are spread over decades. Where several variables make that a zigzag, it is the
-        prediction. For a batch, this draws the distribution of each estimate.
+        prediction. For a batch, this draws the distribution of each estimate, and for a joint fit
+        each experiment.
         """
-        from jaxid.display import plots
+        from jaxid.display import joint_plots, plots
 
-        return (
-            plots.plot_fit(self, x, level) if self._task.members is None else plots.plot_batch(self)
-        )
+        if self._task.members is not None:
+            return plots.plot_batch(self)
+        if x is None and joint_plots.has_panels(self):
+            return joint_plots.plot_joint(self)
+        return plots.plot_fit(self, x, level)
 
     def plot_ellipses(self, levels: Sequence[float] = (0.68, 0.95)) -> Any:
         """Draw the joint confidence regions of each pair of parameters. Returns the figure."""

@@ -14,7 +14,7 @@ from jaxid.base import xla
 from jaxid.base.calling import Transform, call_afresh, call_program
 from jaxid.base.parameters import Layout
 from jaxid.base.program import Constants, Program, trace
-from jaxid.base.reading import Reading, first_reading
+from jaxid.base.reading import Reading, advice, first_reading
 from jaxid.models.dynamic import as_state
 
 
@@ -62,12 +62,14 @@ class Flat:
         self.layout, self.point = reading.point(p)
         self.xp = xla.namespace(self.point)
         self._program: tuple[Program, Constants] | None = None
+        self._refusal: Exception | None = None
         if self.xp is jnp:
             return
         try:
-            with xla.precision():
+            with xla.precision(), advice():
                 program, constants, _ = trace(self.traced, self.point)
-        except Exception:  # It is no JAX function, or else the plain call raises this again.
+        except Exception as error:  # It is no JAX function, or else the plain call fails too.
+            self._refusal = error
             self.plain(self.point)
         else:
             self._program = None if xla.is_traced(constants) else (program, constants)
@@ -94,6 +96,8 @@ class Flat:
 
     def transformed(self, transform: Transform) -> Any:
         """`transform(f)(p)`, for a JAX transform such as `jax.jacfwd`. It is compiled once."""
+        if self._refusal:
+            raise self._refusal
         if self._program is None:
             return call_afresh(transform(lambda values: [self.traced(values)]), self.point)[0]
         return call_program(*self._program, self.point, transform=transform)[0]

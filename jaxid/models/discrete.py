@@ -46,10 +46,6 @@ class Discrete(Dynamic):
 
     law_name = "step"
 
-    def advance(self, k: Any, state: Any, u: Any, p: Any) -> Any:
-        """`step`, in the form of the state."""
-        return self.law(k, state, u, p)
-
     def prepare(self, x: Any, batched: tuple[str, ...] = ()) -> Experiment:
         if isinstance(x, numbers.Integral):
             x = np.arange(int(x))

@@ -19,7 +19,6 @@ from jaxid.models.experiment import Experiment, as_experiment, with_constants
 from jaxid.models.timeline import Timeline
 
 Function = Callable[[Any, Any, Any, Any], Any]
-evaluate = call_afresh
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)

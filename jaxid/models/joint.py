@@ -121,14 +121,21 @@ class Joint:
             keys = [source_key(self.model) if shapes.is_plain() else None]
         return None if None in keys else (Joint, self.local, self.free, *keys)
 
+    def experiments(self, x: Runs) -> list[Any]:
+        """Each experiment's own `x`. That of a dynamic model may be padded with missing times."""
+        found = {
+            i: group.tree.build(array[k, ...] for array in arrays)
+            for group, arrays in zip(x.groups, x.arrays, strict=True)
+            for k, i in enumerate(group.members)
+        }
+        return [found[i] for i in range(len(found))]
+
     def explain(self, p: Any, x: Runs) -> str:
         """What the model can say of the first experiment in trouble."""
         if hasattr(self.model, "explain"):
-            for group, arrays in zip(x.groups, x.arrays, strict=True):
-                for k, i in enumerate(group.members):
-                    own = group.tree.build(array[k, ...] for array in arrays)
-                    if hint := self.model.explain(self.own(p, i), own):
-                        return f"In experiment {i}: {hint}"
+            for i, own in enumerate(self.experiments(x)):
+                if hint := self.model.explain(self.own(p, i), own):
+                    return f"In experiment {i}: {hint}"
         return ""
 
     def _results(self, p: Any, x: Runs) -> Array:
@@ -139,7 +146,7 @@ class Joint:
             leaf if local else jnp.broadcast_to(leaf, (count, *leaf.shape)) for leaf, local in pairs
         ]
         values = jnp.concatenate([row.reshape(count, -1) for row in rows], axis=1)
-        parts: list[Any] = [None] * count
+        stacks = []
         for group, arrays in zip(x.groups, x.arrays, strict=True):
 
             def result(values: Array, own: Any, tree: Tree = group.tree) -> Array:
@@ -148,26 +155,41 @@ class Joint:
 
             own = values[np.array(group.members)]
             if any(self.local):
-                stack = for_each(result, own, np.array(self.free), arrays)
+                stacks.append(for_each(result, own, np.array(self.free), arrays))
             else:
-                stack = lax.map(lambda pair: result(*pair), (own, arrays))
-            for k, i in enumerate(group.members):
-                parts[i] = stack[k] if x.lengths[i] is None else stack[k, : x.lengths[i]]
-        for i, (part, shape) in enumerate(zip(parts, x.shapes or (), strict=False)):
-            if part.shape != shape:
-                raise ValueError(
-                    f"For experiment {i} the model returns shape {part.shape}, but y has {shape}."
-                )
-        if x.one:
-            return jnp.stack(parts) if any(self.local) else parts[0]
-        return end_to_end(parts, jnp)
+                stacks.append(lax.map(lambda pair: result(*pair), (own, arrays)))
+        places = _places(x, stacks)
+        if not x.one:
+            index = end_to_end(places)
+        else:
+            index = np.stack(places) if any(self.local) else places[0]
+        # One gather: a slice for each experiment takes a tenth of a second apiece to compile.
+        flat = jnp.concatenate([stack.ravel() for stack in stacks])
+        return flat.at[index].get(unique_indices=True, mode="promise_in_bounds")
 
 
-def end_to_end(parts: Sequence[Any], xp: Any) -> Any:
+def end_to_end(parts: Sequence[np.ndarray]) -> np.ndarray:
     """Arrays joined along their first axis, or flattened if their other axes differ."""
     if len({part.shape[1:] for part in parts}) > 1 or not all(part.ndim for part in parts):
         parts = [part.ravel() for part in parts]
-    return xp.concatenate(parts)
+    return np.concatenate(parts)
+
+
+def _places(x: Runs, stacks: Sequence[Array]) -> list[np.ndarray]:
+    """Where each experiment's result lies among the groups' `stacks`, flattened and joined."""
+    places: list[Any] = [None] * len(x.lengths)
+    start = 0
+    for group, stack in zip(x.groups, stacks, strict=True):
+        own = start + np.arange(stack.size).reshape(stack.shape)
+        for k, i in enumerate(group.members):
+            places[i] = own[k, ...] if x.lengths[i] is None else own[k, : x.lengths[i]]
+        start += stack.size
+    for i, (place, shape) in enumerate(zip(places, x.shapes or (), strict=False)):
+        if place.shape != shape:
+            raise ValueError(
+                f"For experiment {i} the model returns shape {place.shape}, but y has {shape}."
+            )
+    return places
 
 
 def _similar(lengths: Sequence[int]) -> list[list[int]]:

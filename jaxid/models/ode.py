@@ -103,10 +103,6 @@ class ODE(Dynamic):
         """A fit's default `tol`. Nearer the minimum, steps only follow the integration's error."""
         return min(100 * self.rtol, 1e-4)
 
-    def rate(self, t: Any, state: Any, u: Any, p: Any) -> Any:
-        """`rhs`, in the form of the state."""
-        return self.law(t, state, u, p)
-
     def advance(self, t: Any, state: Any, u: Any, p: Any, length: Any, u_end: Any = None) -> Any:
         """The state `length` after `t`. The input is held, or runs straight from `u` to `u_end`."""
 

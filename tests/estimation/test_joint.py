@@ -1,11 +1,14 @@
 import pickle
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 
 import jaxid
+from jaxid.base.reading import Reading
+from jaxid.models.joint import Joint
 
 RNG = np.random.default_rng(0)
 XS = [np.arange(5), np.arange(8), np.arange(2, 7)]
@@ -39,6 +42,7 @@ def test_local_parameters_and_own_sigmas_give_the_weighted_regression():
     assert_allclose(fit.model.split(fit.residuals)[1], YS[1] - second)
     assert_allclose(fit.predict(XS[1])[1], second)
     assert_allclose(fit.predict(XS), fit.predict())
+    assert_allclose(fit.plot().axes[1].lines[1].get_xydata(), np.column_stack([XS[1], second]))
 
 
 def test_a_model_that_mixes_its_samples_is_not_padded():
@@ -65,6 +69,18 @@ def test_driven_experiments_of_any_length_are_each_as_alone():
     fit = jaxid.fit_joint(model, runs, {"k": 1.0, "x0": 1.0}, local="x0")
     assert fit.params["k"] == pytest.approx(0.5) and fit.nobs == 45
     assert_allclose(fit.params["x0"], [0, 1, 2], atol=1e-7)
+    data, curve = fit.plot().axes[2].lines
+    assert_allclose(data.get_xdata(), xs[2][0])
+    assert_allclose(curve.get_xydata()[[0, -1]], data.get_xydata()[[0, -1]], atol=1e-7)
+
+
+def test_the_program_does_not_grow_with_the_number_of_experiments():
+    def operations(count):
+        joint = Joint(line, (True, False), (0, 1), ((5,),) * count, Reading())
+        start = START | {"offset": np.zeros(count)}
+        return len(jax.make_jaxpr(lambda p: joint(p, [XS[0]] * count))(start).eqns)
+
+    assert operations(300) == operations(3)
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ def test_a_hessian_is_checked():
     exact = np.array([[120.0, 24, 72], [24, 16, 0], [72, 0, 16]])
     check = check_gradient(f, p, order=2, reference=exact)
     assert check and check.kind == "Hessian"
-    assert check_gradient(f, p, order=2, reference=jax.hessian(f))
+    assert check_gradient(f, p, order=2, reference=jax.jit(jax.hessian(f)))
     exact[2, 2] = 16.1
     assert check_gradient(f, p, order=2, reference=exact).failed == ("x[1]",)
 

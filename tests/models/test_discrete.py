@@ -33,7 +33,7 @@ def test_k_counts_steps_and_can_index():
 
 def test_it_is_fitted_and_transformed():
     t, u = np.arange(300), np.random.default_rng(0).normal(size=(2, 300))
-    y = jax.vmap(lambda u: ARX(P, (t, u)))(u)
+    y = jax.jit(jax.vmap(lambda u: ARX(P, (t, u))))(u)
     fit = jaxid.fit_batch(ARX, (t, u), y, {"a": 1.0, "c": -0.5, "d": 0.0}, batched="x[1]")
     assert_allclose(fit.params["c"], -0.7, rtol=1e-5)
     assert jaxid.check_gradient(lambda p: jnp.sum(ARX(p, (t, u[0])) ** 2), P)

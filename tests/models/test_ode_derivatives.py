@@ -42,7 +42,7 @@ def test_transforms_compose(name):
 def test_a_caller_sets_the_precision():
     value, slope = jax.jit(jax.value_and_grad(cost))(P)
     assert value.dtype == slope.dtype == np.float32
-    assert_allclose(slope, jax.grad(exact)(P), rtol=1e-5)
+    assert_allclose(slope, jax.jit(jax.grad(exact))(P), rtol=1e-5)
     assert jax.jit(lambda: LOGISTIC(P, T))().shape == T.shape
     assert type(LOGISTIC(P, T)) is np.ndarray and LOGISTIC(P, T).dtype == np.float64
 

@@ -226,7 +226,7 @@ class _Loop:
 
 
 def _inverse_root(x: Array, order: int) -> Array:
-    """x ** (-1 / order), or up to 8 % more, since the bits of a float are nearly its logarithm.
+    """x ** (-1 / order), or up to 9 % more, since the bits of a float are nearly its logarithm.
 
     The exact power takes a seventh of the time of a small step.
     """
