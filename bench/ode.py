@@ -1,6 +1,6 @@
 """Differential equations beside SciPy, CasADi, and Optimistix with Diffrax, at tolerances of 1e-8.
 
-Run `python -m bench.ode [small stiff driven batch gradient]`. It needs casadi and optimistix.
+Run `python -m bench.ode [small dense stiff driven batch gradient]`. It needs casadi and optimistix.
 """
 
 import os
@@ -74,38 +74,41 @@ def by_cvodes(rhs, states, count, start, t, finish):
     return lambda p: value(p).full().ravel(), lambda p: slope(p).full()
 
 
-def predator_prey():
+def predator_prey(t):
     model = jaxid.ode(jax.jit(systems.lotka_volterra), lambda p: p[4:])
 
     def residual(p, y):
-        return by_diffrax(systems.lotka_volterra, p[4:], TIMES, p, diffrax.Tsit5()) - y
+        return by_diffrax(systems.lotka_volterra, p[4:], t, p, diffrax.Tsit5()) - y
 
     def by_odeint(p, y):
         options = {"args": (None, p), "rtol": TOL, "atol": TOL, "tfirst": True}
-        return (integrate.odeint(systems.lotka_volterra, p[4:], TIMES, **options) - y).ravel()
+        return (integrate.odeint(systems.lotka_volterra, p[4:], t, **options) - y).ravel()
 
     start = TRUTH * [1.1, 0.9, 1.1, 0.9, 1.1, 0.9]
     return model, start, residual, by_odeint
 
 
-def small():
-    model, start, residual, by_odeint = predator_prey()
-    y = model(TRUTH, TIMES) + RNG.normal(size=(100, 2))
+def small(t=TIMES, calls=10):
+    model, start, residual, by_odeint = predator_prey(t)
+    y = model(TRUTH, t) + RNG.normal(size=(len(t), 2))
     optimistix = jax.jit(lambda y: by_optimistix(residual, start, y))
-    value, slope = by_cvodes(
-        systems.lotka_volterra, 2, 6, lambda p: p[4:], TIMES, lambda x: x - y.T
-    )
+    value, slope = by_cvodes(systems.lotka_volterra, 2, 6, lambda p: p[4:], t, lambda x: x - y.T)
     contenders = {
-        "jaxid": lambda: jaxid.fit(model, TIMES, y, start).params,
+        "jaxid": lambda: jaxid.fit(model, t, y, start).params,
         "Optimistix": lambda: np.asarray(optimistix(y)),
         "SciPy odeint": lambda: optimize.least_squares(by_odeint, start, method="lm", args=(y,)).x,
         "CasADi CVODES": lambda: optimize.least_squares(value, start, slope, method="lm").x,
     }
-    compare("Lotka-Volterra, 100 times", contenders, (2, 20, None), 1e-4, rounds=5, calls=10)
+    targets = 2, 20 if t is TIMES else 2, None
+    compare(f"Lotka-Volterra, {len(t):,} times", contenders, targets, 1e-4, rounds=5, calls=calls)
+
+
+def dense():
+    small(np.linspace(0, 20, 2000), calls=2)
 
 
 def batch():
-    model, start, residual, _ = predator_prey()
+    model, start, residual, _ = predator_prey(TIMES)
     y = model(TRUTH, TIMES) + RNG.normal(size=(1000, 100, 2))
     contenders = {"jaxid": lambda: jaxid.fit_batch(model, TIMES, y, start).params}
     for size in (None, 125):
@@ -200,5 +203,5 @@ def gradient():
 
 if __name__ == "__main__":
     header()
-    for name in sys.argv[1:] or ("small", "stiff", "driven", "batch", "gradient"):
+    for name in sys.argv[1:] or ("small", "dense", "stiff", "driven", "batch", "gradient"):
         globals()[name]()
