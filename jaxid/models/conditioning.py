@@ -32,6 +32,16 @@ def trend(t: np.ndarray, signals: np.ndarray, kind: str) -> np.ndarray:
     return lines
 
 
+def swings(signals: np.ndarray) -> bool:
+    """Whether any channel moves to and fro, as a step or a pulse does not, however noisy."""
+    for column in filled(np.arange(len(signals)), signals).T:
+        middle, size = (column.max() + column.min()) / 2, np.ptp(column)
+        high = column[np.abs(column - middle) > 0.15 * size] > middle
+        if np.count_nonzero(high[1:] != high[:-1]) > 2:
+            return True
+    return False
+
+
 def butterworth(band: tuple[Any, Any], order: int, dt: float, output: str) -> Any:
     """A filter for a band in radians per unit of time, or None if the band holds everything."""
     from scipy import signal

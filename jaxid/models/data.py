@@ -147,8 +147,14 @@ class Data:
         if self.dt is None:
             raise ValueError("Filtering needs even samples with no gap. Use resample(dt) first.")
         through = functools.partial(conditioning.bandpass, (low, high), order, self.dt)
+        y, u = self.outputs, self.inputs
+        # A high-pass filter remembers its start for long. Unless the record begins at rest, its
+        # mean is a better guess at the past than its first sample.
+        if low and self.u0 is None and conditioning.swings(u if u.size else y):
+            y, u = (s - conditioning.trend(self.t, s, "constant") for s in (y, u))
+            return self._with_signals(through(y, 0.0), through(u, 0.0))
         u0 = self.u0 if self.u0 is None or not low else 0 * self.u0
-        return self._with_signals(through(self.outputs), through(self.inputs, self.u0), u0=u0)
+        return self._with_signals(through(y), through(u, self.u0), u0=u0)
 
     def resample(self, dt: Any) -> "Data":
         """The record at even times `dt` apart. What is missing, and any gap, comes out as NaN.
@@ -229,6 +235,11 @@ def read_signals(value: Any, name: str) -> np.ndarray:
     return frozen(array)
 
 
+def has_times(value: Any) -> bool:
+    """Whether `value` is a pandas object whose index holds dates, durations or floats."""
+    return hasattr(value, "iloc") and value.index.dtype.kind in "mMf"
+
+
 def read_hold(hold: str) -> str:
     """Read the `hold` option."""
     return read_choice(hold, "hold", ("zero", "linear"))
@@ -238,7 +249,7 @@ def _read_clock(y: Any, dt: Any, t: Any, count: int) -> tuple[np.ndarray, clock.
     if dt is not None and t is not None:
         raise ValueError("Give dt or t, not both.")
     index = y.index if hasattr(y, "iloc") else None
-    if t is None and index is not None and index.dtype.kind in "mMf":
+    if t is None and has_times(y):
         t = index
     if t is None:
         found = _row_numbers(index)

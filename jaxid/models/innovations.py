@@ -93,7 +93,6 @@ class Innovations(LinearModel):
     def sampling(cls, model: LinearModel, dt: float, hold: str) -> "Innovations":
         """Any continuous model, sampled. Whole samples of delay stay apart from the states."""
         system = model.realise(dt, hold)
-        system = system._replace(lags=np.asarray(system.lags, int))
         kept = np.array([system.lags[system.sources == j].min() for j in range(model.inputs)], int)
         kept = kept.clip(0)
         return cls(*realisation.absorbed(system, model.inputs, kept), dt=dt, delay=kept * dt)

@@ -12,7 +12,7 @@ from jaxid.base.arrays import as_finite
 from jaxid.base.options import counted, read_count
 from jaxid.models import clock, responses, running, tracks
 from jaxid.models.channel import Channel
-from jaxid.models.data import Data, read_hold, read_signals
+from jaxid.models.data import Data, has_times, read_hold, read_signals
 from jaxid.models.matrices import read_covariance, read_vector
 from jaxid.models.realisation import Realisation, absorbed
 
@@ -111,7 +111,8 @@ class LinearModel(abc.ABC):
         Args:
             u: Samples by inputs, or a `Data`, whose times, `u0` and hold are then used. For a time
                 series, the number of samples.
-            dt: The interval of `u` for a continuous model, by default that of its data.
+            dt: The interval of `u` for a continuous model, by default that of a pandas index
+                of times, or else of the data that the model came from.
             u0: The input's earlier level, by default the model's own `u0`.
             noise, seed: Whether to add H e, and the seed or generator of e.
         """
@@ -292,6 +293,8 @@ class LinearModel(abc.ABC):
     def _driven_by(self, u: Any, dt: Any) -> Data:
         if isinstance(u, numbers.Integral) and not self.inputs:
             return Data(np.zeros(int(u)), dt=self._interval(dt))
+        if dt is None and has_times(u):
+            return Data(u, u)
         u = read_signals(u, "u")
         return Data(np.zeros(len(u)), u, dt=self._interval(dt))
 

@@ -1,7 +1,7 @@
 """`Polynomial`: a discrete model as an equation in its inputs and outputs."""
 
 import itertools
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from jaxid.models.realisation import (
 )
 
 _ONE = np.ones(1)
+_SPARE_STATES = 6
 
 
 class Polynomial(LinearModel):
@@ -102,31 +103,28 @@ class Polynomial(LinearModel):
     F = property(lambda self: nested(self._whole()["F"]))
 
     def realise(self, dt: float, hold: str = "zero") -> Realisation:
-        inputs, outputs = self.inputs, self.outputs
-        lags = common_lags(self._nk, [[len(b) for b in row] for row in self._b])
+        sizes = ([[*map(len, row)] for row in table] for table in (self._a, self._b, self._f))
+        outputs, wired = self.outputs, wiring(self._nk, *sizes)
+        taps = sorted({(tap.source, tap.lag) for row in wired for own in row for tap in own})
         # The signals are the taps, the innovations, and the outputs themselves.
-        parts = []
+        parts, count = [], len(taps)
         for i in range(outputs):
             direct = {
-                inputs + outputs + j: padded(-a, 1, len(a) + 1) for j, a in enumerate(self._a[i])
+                count + outputs + j: padded(-a, 1, len(a) + 1) for j, a in enumerate(self._a[i])
             }
-            ratios = [(inputs + i, monic(self._c[i]), self._d[i])]
-            for j, (b, f) in enumerate(zip(self._b[i], self._f[i], strict=True)):
-                if len(b):
-                    lead = self._nk[i][j] - lags[j]
-                    ratios.append((j, padded(b, lead, lead + len(b)), f))
-            for column, numerator, denominator in ratios:
-                if len(denominator):
-                    parts.append(Part(delay_line([numerator], monic(denominator)), i, [column]))
-                else:
-                    direct[column] = numerator
-            parts.append(Part(delay_line(list(direct.values()), _ONE), i, list(direct)))
-        A, B, C, D = side_by_side(parts, outputs, inputs + 2 * outputs)
-        by_u, by_e, by_y = B[:, :inputs], B[:, inputs:-outputs], B[:, -outputs:]
-        D = D[:, :inputs]
-        return Realisation(
-            A + by_y @ C, by_u + by_y @ D, C, D, by_e + by_y, np.arange(inputs), lags
-        )
+            ratios = [({count + i: monic(self._c[i])}, self._d[i])]
+            for b, f, nk, own in zip(self._b[i], self._f[i], self._nk[i], wired[i], strict=True):
+                ratios.append(({taps.index(tap[:2]): tap.numerator(b, nk) for tap in own}, f))
+            for tops, bottom in ratios:
+                if not len(bottom):
+                    direct |= tops
+                elif tops:
+                    parts.append(Part(delay_line([*tops.values()], monic(bottom)), i, [*tops]))
+            parts.append(Part(delay_line([*direct.values()], _ONE), i, [*direct]))
+        A, B, C, D = side_by_side(parts, outputs, count + 2 * outputs)
+        by_u, by_e, by_y, D = B[:, :count], B[:, count:-outputs], B[:, -outputs:], D[:, :count]
+        sources, lags = np.array(taps, int).reshape(-1, 2).T
+        return Realisation(A + by_y @ C, by_u + by_y @ D, C, D, by_e + by_y, sources, lags)
 
     def poles(self) -> np.ndarray:
         alone = Polynomial(self._a).realise(1).A
@@ -180,8 +178,32 @@ class Polynomial(LinearModel):
         return list(zip(self._c, below, strict=True))
 
 
-def common_lags(nk: Any, nb: Any) -> np.ndarray:
-    """For each input, the delay that all its channels share beyond the first sample."""
-    columns = zip(zip(*nk, strict=True), zip(*nb, strict=True), strict=True)
-    least = [min((k for k, n in zip(*pair, strict=True) if n), default=0) for pair in columns]
-    return np.array([max(k - 1, 0) for k in least], int)
+class Tap(NamedTuple):
+    """An input, read `lag` samples late, for the terms of B with delays from `first` to `last`."""
+
+    source: int
+    lag: int
+    first: int
+    last: int
+
+    def numerator(self, b: Any, nk: int) -> Any:
+        """Those terms, as a polynomial that acts on the tap."""
+        terms = b[self.first - nk : self.last - nk + 1]
+        return padded(terms, self.first - self.lag, self.last - self.lag + 1)
+
+
+def wiring(nk: Any, na: Any, nb: Any, nf: Any) -> list[list[list[Tap]]]:
+    """The taps of each channel. One is enough, unless B would need many states of its own."""
+
+    def taps(i: int, j: int) -> list[Tap]:
+        if not nb[i][j]:
+            return []
+        first, last, order = nk[i][j], nk[i][j] + nb[i][j] - 1, nf[i][j] or max(*na[i], 1)
+        shared = max(min(k[j] for k, n in zip(nk, nb, strict=True) if n[j]) - 1, 0)
+        if last - shared <= order + _SPARE_STATES:
+            return [Tap(j, shared, first, last)]
+        *tops, least = range(last, max(first, 1) - 1, -order)
+        later = [Tap(j, top - order, top - order + 1, top) for top in tops]
+        return [Tap(j, max(least - order, 0), first, least), *later]
+
+    return [[taps(i, j) for j in range(len(row))] for i, row in enumerate(nb)]

@@ -15,11 +15,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxid.base import linalg
+from jaxid.filters import riccati
 from jaxid.filters.dense import repeat, times
 from jaxid.models.realisation import Realisation
 
 _FEW_STATES = 4  # beyond which the effect of an initial state gets a loop of its own
-_MANY_STATES = 8  # beyond which matrix products beat fused arithmetic
+MANY_STATES = 8  # beyond which matrix products beat fused arithmetic
+_STIRRED = 1e-12  # noise on the states, which rounds off the corner at the edge of stability
 _DEPENDENT = 1e-14  # a column's independent share of its squared length, under which it is dropped
 
 
@@ -105,6 +107,18 @@ def least_errors(
     return errors, jnp.sum(found.spread), spare
 
 
+def stabilised(system: Realisation, variances: Array) -> tuple[Realisation, Array]:
+    """The system with the gain at which the filter settles, if its own predictor is unstable.
+
+    Each output's innovation then has a greater variance, and the second result is that factor.
+    """
+    A, _, C, _, K = system[:5]
+    noise = _STIRRED * jnp.diag(variances @ C**2)
+    steady = riccati.solve(A - K @ C, C, noise, jnp.diag(variances))
+    ratios = linalg.diagonal(steady.innovation_cov) / variances
+    return system._replace(K=K + steady.predictor_gain), ratios
+
+
 def balance(system: Realisation, level: Array) -> Array:
     """The state in which a constant input holds the system."""
     drive = times(system.B, level[system.sources])
@@ -133,7 +147,7 @@ def soft_growth(matrix: Array, steps: Array, most: int) -> Array:
 
 def _product(matrix: Array) -> Callable[[Array, Array], Array]:
     """The matrix product whose derivatives are fastest for a system with this square matrix."""
-    return jnp.matmul if len(matrix) > _MANY_STATES else times
+    return jnp.matmul if len(matrix) > MANY_STATES else times
 
 
 def _free_errors(system: Realisation, length: int) -> Array:

@@ -157,7 +157,7 @@ def sampled(block: Block, delay: Any, hold: str) -> tuple[Block, Any]:
 def absorbed(system: Realisation, inputs: int, kept: np.ndarray) -> tuple[np.ndarray, ...]:
     """A, B, C, D and K with no taps: states delay each input by all but its `kept` samples."""
     A, B, C, D, K, sources, lags = system
-    B, D, lags = B.copy(), D.copy(), lags - kept[sources]
+    B, D, lags = B.copy(), D.copy(), lags.astype(int) - kept[sources]
     # The next input enters the state under a linear hold. The state less that part is causal.
     for tap in np.flatnonzero(lags < 0):
         now = tap - 1 - (tap > 1 and lags[tap - 1] == 1)

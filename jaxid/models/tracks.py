@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxid.base.options import read_choice
-from jaxid.models.conditioning import filled
+from jaxid.models.conditioning import filled, swings
 from jaxid.models.data import Data
 from jaxid.models.predictor import Track
 
@@ -153,15 +153,12 @@ def _doubt(u: np.ndarray, lost: np.ndarray) -> np.ndarray | None:
 
 def _quiet_start(u: np.ndarray, before: np.ndarray) -> int | None:
     """If the input is a step, a pulse or a staircase, the number of samples before it begins."""
-    quiet = len(u)
-    for column, level in zip(u.T, before, strict=True):
-        path = np.append(level, column)
-        low, size = path.min(), np.ptp(path)
-        if size == 0:
+    quiet, paths = len(u), np.vstack([before, u])
+    if swings(paths):
+        return None
+    for path in paths.T:
+        if (size := np.ptp(path)) == 0:
             continue
-        high = path[np.abs(path - low - size / 2) > 0.15 * size] > low + size / 2
-        if np.count_nonzero(high[1:] != high[:-1]) > 2:
-            return None
         jumps = np.abs(np.diff(path)) > 0.19 * size
         first = int(np.argmax(jumps))
         if not jumps[first] or np.std(path[: first + 1]) > 0.05 * size:

@@ -10,7 +10,6 @@ from jaxid.estimation.result import Fit
 from jaxid.models import running
 from jaxid.models.linear import LinearModel
 from jaxid.models.predictor import Track
-from jaxid.models.realisation import Realisation
 from jaxid.models.responses import NUDGE
 from jaxid.sysid import regression
 from jaxid.sysid.regression import ONE
@@ -31,8 +30,8 @@ def amended(model: "Predictor", fit: Fit) -> Fit:
     x, structure = task.x.build(), model.structure
     if model.cov and found.cov is not None and not (structure.estimates_noise or task.prior):
         found = _coloured(model, fit, x)
-    if x.tracks.doubt is not None:
-        found = _unscaled(found, model.realise(fit.params), x, task.absolute)
+    if x.tracks.doubt is not None or model.unstable:
+        found = _unscaled(model, fit.params, found, x, task.absolute)
     sizes = np.array([structure.states, x.y_levels.shape[1], x.u_levels.shape[1]])
     skipped = np.count_nonzero(~np.isnan(task.y[x.place < 0]))
     rank = found.rank + np.sum(x.tracks.free * sizes) + skipped
@@ -91,13 +90,16 @@ def require_like(model: "Predictor", study: Study) -> None:
         )
 
 
-def _each_track(x: "Signals") -> list[Track]:
-    return [jax.tree.map(lambda a, i=i: a[i], x.tracks) for i in range(len(x.y_levels))]
+def _each_track(model: "Predictor", x: "Signals") -> list[Track]:
+    tracks = x.tracks
+    if model.unstable and tracks.doubt is None:
+        tracks = tracks._replace(doubt=0 * tracks.u, vague=tracks.variances.max(1))
+    return [jax.tree.map(lambda a, i=i: a[i], tracks) for i in range(len(x.y_levels))]
 
 
 def _levels(model: "Predictor", found: LinearModel, x: "Signals") -> tuple[Any, Any]:
     """The output's offset and the input's level that belongs to it, over all the records."""
-    system, tracks = found.realise(model.dt, model.hold), _each_track(x)
+    system, tracks = found.realise(model.dt, model.hold), _each_track(model, x)
     n, outputs = system.K.shape
     # A noise model with a slow pole leaves the offset vague. The simulation error does not.
     plant = found._muted().realise(model.dt, model.hold)
@@ -134,9 +136,12 @@ def _noise_cov(model: "Predictor", fit: Fit, x: "Signals") -> np.ndarray:
     return errors.T @ errors
 
 
-def _unscaled(found: Estimates, system: Realisation, x: "Signals", absolute: bool) -> Estimates:
+def _unscaled(
+    model: "Predictor", p: Any, found: Estimates, x: "Signals", absolute: bool
+) -> Estimates:
     """The noise level without the factor that made a filter's sum of squares a likelihood."""
-    spread = sum(running.settled(system, track)[1].spread.sum() for track in _each_track(x))
+    system = model.realise(p)
+    spread = sum(running.settled(system, track)[1].spread.sum() for track in _each_track(model, x))
     factor = np.exp(spread / x.tracks.seen.sum())
     if np.size(found.noise):
         return found._replace(noise=found.noise / factor)
@@ -150,7 +155,7 @@ def _unscaled(found: Estimates, system: Realisation, x: "Signals", absolute: boo
 def _errors(model: "Predictor", p: Any, x: "Signals") -> np.ndarray:
     """Each sample's prediction error, or 0, by compiled code that models of one size share."""
     rows, seen = [], x.tracks.seen
-    for track in _each_track(x):
+    for track in _each_track(model, x):
         own: Any = model.structure.regression_errors(p, track)
         if own is None:
             system = model.realise(p)

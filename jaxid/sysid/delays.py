@@ -23,6 +23,8 @@ def delay_ranges(structure: Channels, options: Options) -> np.ndarray:
         name = prefix + "Td"
         low, high = bounds.get(name, (None, None))
         is_known = name in as_names(held) and name in values
+        if is_known and values[name] < 0:
+            raise ValueError(f"{name} must be zero or more, not {values[name]!r}.")
         ranges[pair] = values[name] if is_known else (low or 0, np.inf if high is None else high)
     return ranges.clip(0)
 
@@ -64,7 +66,7 @@ class Delays:
                 self._within(fit, corners, np.rint(samples[corners]) - side) for side in (0, 1)
             ]
             fit, before = max(sides, key=lambda side: (side.success, gain(fit, side))), fit
-            if fit.success and gain(before, fit) < 1e-3:
+            if gain(before, fit) < 1e-3 and fit.status != Status.MAX_ITERATIONS:
                 break
             fit = self.search.continued(fit)
             if fit.status != Status.STALLED:

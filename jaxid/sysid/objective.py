@@ -136,7 +136,7 @@ class Predictor:
             seen = jnp.where(x.tracks.seen > 0, errors, 0)
             squares = jnp.sum(seen**2 / x.tracks.variances[:, None])
             errors += spare * (2 * excess * jnp.sqrt(squares / count + 1e-300))
-        if x.tracks.doubt is not None:
+        if x.tracks.doubt is not None or self.unstable:
             # With this factor the sum of squares is the likelihood, though the variances differ.
             errors *= jnp.where(x.tracks.seen > 0, jnp.exp(jnp.sum(spread) / (2 * count)), 1)
         errors *= self.structure.error_gain
@@ -163,6 +163,8 @@ class Predictor:
             record.doubt is not None or (self.structure.has_noise and not record.complete)
             for record in study.records
         )
+        # On a whole record the filter's steady gain will do, which for many states is far cheaper.
+        unstable = self.unstable and (filtered or self.structure.states <= predictor.MANY_STATES)
         tracks, levels, places, measured = [], [], [], []
         for i, (data, record) in enumerate(zip(study.data, study.records, strict=True)):
             level = np.zeros(study.outputs), np.zeros(study.inputs)
@@ -172,9 +174,7 @@ class Predictor:
                 level = mean, record.before if record.at_rest else record.u.mean(0)
             skip, drifts = record.unknown(lag), self.structure.drifts and not record.at_rest
             free = not record.at_rest, self.offset, self.offset and drifts
-            tracks.append(
-                record.track(level, skip, length, free, variances, filtered, self.unstable)
-            )
+            tracks.append(record.track(level, skip, length, free, variances, filtered, unstable))
             places.append(np.where(record.ticks < skip, -1, record.ticks + (i * length - skip)))
             measured.append(np.where(np.isnan(data.outputs), level[0], data.outputs))
             levels.append(level)
@@ -233,7 +233,11 @@ class Predictor:
         if self.primed:
             state = predictor.balance(system, track.u[0]) * ~track.free[0]
             given = jnp.pad(state, (0, len(system.C) + drifts * track.u.shape[1]))  # type: ignore[assignment]
-        return predictor.least_errors(system, track, drifts, given)
+        if track.doubt is not None or not self.unstable:
+            return predictor.least_errors(system, track, drifts, given)
+        system, ratios = predictor.stabilised(system, track.variances)
+        errors, _, spare = predictor.least_errors(system, track, drifts, given)
+        return errors / jnp.sqrt(ratios), jnp.sum(track.seen * jnp.log(ratios)), spare
 
     def _guards(self, p: Any, system: Realisation) -> list[tuple[Any, float]]:
         plant = [] if self.unstable else self.structure.plant_modes(p, system)

@@ -1,6 +1,6 @@
 """The options that all the estimators of linear systems share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any, TypedDict
 
 import numpy as np
@@ -48,13 +48,19 @@ class Options(TypedDict, total=False):
 
 
 def checked(options: Options) -> Options:
-    """`options`, if they are all known."""
+    """`options`, if they are all known and sound."""
     if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         raise TypeError(
             f"There is no option {unknown[0]!r}. "
             f"The options are {', '.join(Options.__annotations__)}."
         )
-    if not 0 <= options.get("ridge", 0) < np.inf:
+    for name in ("offset", "cov", "batch"):
+        if options.get(name, True) not in (True, False):
+            raise TypeError(f"{name} must be True or False, not {options[name]!r}.")
+    bounds = options.get("bounds") or {}
+    if not isinstance(bounds, Mapping) or not all(map(_is_pair, bounds.values())):
+        raise TypeError("bounds must be a dict from a parameter's name to (low, high).")
+    if not 0 <= (options.get("ridge") or 0) < np.inf:
         raise ValueError(f"ridge must be zero or more, not {options['ridge']!r}.")
     if options.get("ridge") and options.get("prior") is not None:
         raise ValueError("Give ridge or prior, not both.")
@@ -109,8 +115,6 @@ def knowing(options: Options, known: Mapping[str, float]) -> Options:
 
 def merged_bounds(own: Mapping[str, Any], user: Mapping[str, Any]) -> dict[str, Any]:
     """The bounds that a structure needs, narrowed by the user's."""
-    if not isinstance(user, Mapping):
-        raise TypeError("bounds must be a dict from a parameter's name to (low, high).")
     merged = {**own, **user}
     for name in own.keys() & user.keys():
         (low, high), (least, most) = user[name], own[name]
@@ -119,6 +123,10 @@ def merged_bounds(own: Mapping[str, Any], user: Mapping[str, Any]) -> dict[str, 
             most if high is None else min(high, most),
         )
     return merged
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, Sized) and len(value) == 2
 
 
 def _numbers(value: Any, name: str) -> np.ndarray:

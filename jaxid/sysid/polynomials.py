@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxid.models.nesting import nested, read_counts, unnested
-from jaxid.models.polynomial import Polynomial, common_lags
+from jaxid.models.polynomial import Polynomial, Tap, wiring
 from jaxid.models.predictor import Track
 from jaxid.models.realisation import Realisation, companion
 from jaxid.sysid.objective import Structure
@@ -74,23 +74,22 @@ class Orders(Structure):
     @functools.cached_property
     def lag(self) -> int:
         """How many samples the predictor looks back beyond its state."""
-        return int(common_lags(self.nk, self.nb).max(initial=0))
+        return max((tap.lag for row in self._wiring for own in row for tap in own), default=0)
 
     @functools.cached_property
     def memory(self) -> list[int]:
         """The number of states in each output's equation."""
-        lags, counts = common_lags(self.nk, self.nb), []
-        for na, nb, nc, nd, nf, nk in zip(
-            self.na, self.nb, self.nc, self.nd, self.nf, self.nk, strict=True
-        ):
-            tops = [
-                nc,
-                *[k - lag + n - 1 if n else 0 for k, lag, n in zip(nk, lags, nb, strict=True)],
-            ]
-            ratios = list(zip(tops, [nd, *nf], strict=True))
-            shared = max(*na, 0, *[top for top, bottom in ratios if not bottom])
-            counts.append(int(shared + sum(max(pair) for pair in ratios if pair[1])))
+        counts = []
+        for i, row in enumerate(self._wiring):
+            tops = [max((tap.last - tap.lag for tap in own), default=0) for own in row]
+            ratios = list(zip([self.nc[i], *tops], [self.nd[i], *self.nf[i]], strict=True))
+            shared = max(*self.na[i], 0, *[top for top, bottom in ratios if not bottom])
+            counts.append(shared + sum(max(pair) for pair in ratios if pair[1]))
         return counts
+
+    @functools.cached_property
+    def _wiring(self) -> list[list[list[Tap]]]:
+        return wiring(self.nk, self.na, self.nb, self.nf)
 
     @property
     def states(self) -> int:
@@ -117,12 +116,12 @@ class Orders(Structure):
 
     def regression_errors(self, p: Any, track: Track) -> np.ndarray | None:
         count = int(track.seen[:, 0].sum())
-        whole = track.doubt is None and track.seen[:count].all() and not track.seen[count:].any()
-        if self.sizes.keys() - {"a", "b"} or not (whole and track.free[0]):
+        even = track.doubt is None and track.seen[:count].all() and not track.seen[count:].any()
+        if self.sizes.keys() - {"a", "b"} or not (even and track.free[0]):
             return None
         system, errors = self.system(p, 1.0), np.zeros_like(track.y)
-        for i, (a, b) in enumerate(zip(system._whole()["A"], system._whole()["B"], strict=True)):
-            inputs = [np.append([u[0]] * self.lag, u) for u in track.u.T]
+        whole, inputs = system._whole(), [np.append([u[0]] * self.lag, u) for u in track.u.T]
+        for i, (a, b) in enumerate(zip(whole["A"], whole["B"], strict=True)):
             own = np.sum(
                 [through(poly, ONE, y[:count]) for poly, y in zip(a, track.y.T, strict=True)],
                 axis=0,

@@ -164,6 +164,8 @@ def _read_delay(delay: Any) -> float:
     """NaN for one that is to be estimated."""
     if delay is None or delay == "estimate":
         return np.nan
-    if isinstance(delay, str) or delay < 0:
+    stamp = np.array(np.nan) if isinstance(delay, str) else clock.read_stamps(delay, "delay")
+    value = clock.in_seconds(stamp, "delay")
+    if not 0 <= value < np.inf:
         raise ValueError(f"delay must be 'estimate', or zero or more, not {delay!r}.")
-    return float(delay)
+    return float(value)

@@ -14,6 +14,8 @@ from jaxid.sysid import regression
 from jaxid.sysid.validation import linear_model
 from jaxid.uncertainty.residuals import autocorrelation, whiteness
 
+_ROUNDING = 1e-12  # of an output: errors under this are none
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class ResidualTests(Shown):
@@ -123,7 +125,8 @@ def _errors(records: list[Data], model: LinearModel) -> tuple[list[np.ndarray], 
     errors = []
     for record in records:
         predicted, skip, _ = model.forecast(record, 1, "auto")
-        errors.append(record.outputs - predicted)
+        error, size = record.outputs - predicted, np.fmax.reduce(np.abs(record.outputs))
+        errors.append(error * (np.fmax.reduce(np.abs(error[skip:])) > _ROUNDING * size))
         errors[-1][:skip] = np.nan
     return errors, [record.inputs for record in records]
 

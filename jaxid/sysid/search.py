@@ -216,7 +216,9 @@ class Search:
 
     def _first(self, values: np.ndarray) -> Fit:
         if self.study.outputs > 1:  # the outputs' weights must suit this model
-            self.pose(self.lag, self.attempt(values, True, _HEAT).noise ** 2)
+            pilot = self.attempt(values, True, _HEAT)
+            self.pose(self.lag, pilot.noise**2)
+            return pilot if is_cut_short(pilot, self.options) else self.continued(pilot, most=_HEAT)
         return self.attempt(values, most=2 * _HEAT)
 
     def _with_guess(self, starts: Iterable[Any]) -> Iterator[np.ndarray]:

@@ -152,7 +152,7 @@ class _Family:
         self.most, self.lead = most, min(first, 1)
         self.whole = whole = self.orders(most | {"nk": self.lead})
         dataclasses.replace(whole, nk=self.orders(most).nk).require(study, options)
-        self.lag = self.last - self.lead
+        self.lag = self.last - self.lead + whole.lag
         self.skips = [record.unknown(self.lag) + max(whole.memory) for record in study.records]
         self.count = max(study.count - sum(self.skips), 1)
         self.search = Search(study, whole, whole.filled(), options)

@@ -1,6 +1,7 @@
 """`compare`: how well models predict other data."""
 
 import dataclasses
+import numbers
 from typing import Any
 
 import numpy as np
@@ -92,19 +93,26 @@ def compare(
     (100.0, None, 'estimate')
     """
     records = read_records(data)
-    if len(models) > 1 and isinstance(models[-1], int | float):
-        *models, horizon = models  # type: ignore[assignment]
-    if len(models) == 1 and isinstance(models[0], list | tuple):
-        models = tuple(models[0])
-    if not models:
+    if len(models) > 1 and isinstance(models[-1], numbers.Real):  # as MATLAB takes the horizon
+        models, horizon = models[:-1], models[-1]
+    named = _named(models[0] if len(models) == 1 else models)
+    if not named:
         raise TypeError("compare needs a model: compare(data, fit).")
-    labels = ["model"] if len(models) == 1 else [f"model {i + 1}" for i in range(len(models))]
-    named = models[0] if isinstance(models[0], dict) else dict(zip(labels, models, strict=True))
     rows = [_scored(records, linear_model(model), horizon, initial) for model in named.values()]
     if len(rows) == 1:
         return Comparison(records, tuple(map(str, named)), *rows[0])
     percent, rmse, y, *rest = zip(*rows, strict=True)
     return Comparison(records, tuple(map(str, named)), *map(np.array, (percent, rmse, y)), *rest)
+
+
+def _named(given: Any) -> dict[Any, Any]:
+    """One model, or a list, a batch or a dict of them, by name."""
+    given = given.model if isinstance(given, Fit) else given
+    if isinstance(given, dict):
+        return given
+    if isinstance(given, list | tuple) and len(given) != 1:
+        return {f"model {i + 1}": model for i, model in enumerate(given)}
+    return {"model": given[0] if isinstance(given, list | tuple) else given}
 
 
 def linear_model(model: Any) -> LinearModel:
@@ -120,7 +128,7 @@ def linear_model(model: Any) -> LinearModel:
     return model
 
 
-def fit_percent(y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _fit_percent(y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each output's fit in percent and its root mean squared error, where it was measured."""
     seen = ~np.isnan(y)
     counts = np.maximum(seen.sum(0), 1)
@@ -139,7 +147,7 @@ def _scored(records: list[Data], model: LinearModel, horizon: Any, initial: str)
         for record, (_, skip, _) in zip(records, runs, strict=True)
     ]
     predicted = np.concatenate([y for y, _, _ in runs])
-    scores = fit_percent(np.concatenate(measured), predicted)
+    scores = _fit_percent(np.concatenate(measured), predicted)
     return (
         *[score.item() if model.outputs == 1 else score for score in scores],
         predicted.reshape(-1, *records[0].y.shape[1:]),

@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 from jaxid import Data
 
@@ -73,6 +74,12 @@ def test_bandpass_keeps_the_band_alone():
     t = 0.01 * np.arange(20_000)
     data = Data(300 + np.sin(0.2 * t) + np.sin(10 * t) + np.sin(200 * t), dt=0.01)
     assert np.std(data.bandpass(5, 20).y[2000:]) == pytest.approx(0.5**0.5, rel=0.01)
+
+
+def test_bandpass_keeps_the_dynamics():
+    u = np.repeat(np.random.default_rng(0).choice([-1.0, 1.0], 500), 2)
+    passed = Data(300 + lfilter([0, 0.4], [1, -0.8], u), 5 + u).bandpass(0.01, 1)
+    assert np.std(passed.y - lfilter([0, 0.4], [1, -0.8], passed.u)) < 0.01
 
 
 def test_resampling_does_not_alias_or_invent():

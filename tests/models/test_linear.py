@@ -1,12 +1,16 @@
 import pickle
 
 import control
+import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import signal
 
 import jaxid
 from jaxid import Data, Innovations, Polynomial, TransferFunction
+from jaxid.base import xla
+from jaxid.models import predictor
 
 U = np.random.default_rng(0).normal(size=200)
 W = np.array([0.01, 0.3, 1.0, 2.5])
@@ -35,6 +39,15 @@ def test_every_polynomial_acts_as_its_filter():
     assert "B = q^-3 + 0.5 q^-4" in repr(model)
 
 
+@pytest.mark.parametrize(("a", "f", "nk"), [([], [], 0), ([-0.6, 0.1], [], 0), ([], [-0.5], 3)])
+def test_a_long_numerator_needs_no_states(a, f, nk):
+    b = np.random.default_rng(1).normal(size=21)
+    model, peer = Polynomial(a, b, f=f, nk=nk), ([0] * nk + [*b], [1, *a, *f])
+    assert len(model.realise(1).A) <= 2
+    states = model.to_innovations().to_scipy()
+    assert np.allclose(signal.dlsim(states, U)[1][:, 0], signal.lfilter(*peer, U))
+
+
 def test_several_outputs_follow_their_equations_in_every_form():
     u, y = np.c_[U, U[::-1]], np.zeros((200, 2))
     for t, i, j in np.ndindex(200, 2, 2):
@@ -59,6 +72,8 @@ def test_sampling_is_exact_for_a_fraction_of_a_delay(hold):
     exact = signal.lsim(([3, 2], [4, 2, 1]), late, fine, interp=hold == "linear")[1][::10]
     assert np.allclose(LAG.simulate(Data(u, u, hold=hold)), exact)
     assert np.allclose(signal.dlsim(LAG.sample(1, hold).to_scipy(), u)[1][:, 0], exact)
+    converted = LAG.sample(1, hold).to_innovations()
+    assert np.allclose(signal.dlsim(converted.to_scipy(), u)[1][:, 0], exact)
     states = Innovations(*signal.tf2ss([3, 2], [4, 2, 1]), dt=None, delay=1.3)
     assert np.allclose(signal.dlsim(states.sample(1, hold).to_scipy(), u)[1][:, 0], exact)
 
@@ -111,6 +126,20 @@ def test_prediction_is_the_kalman_filters_at_any_horizon():
     errors = y - model.predict_ahead(Data(y, U))
     assert np.allclose(errors[45:], exact[45:], equal_nan=True)
     assert np.allclose(Innovations.of(model.to_state_space()).spectrum(W), model.spectrum(W))
+
+
+def test_an_unstable_predictor_is_mirrored():
+    system = Polynomial(b=[1.0], f=np.poly([1.25, 0.5])[1:]).realise(1)
+    with xla.precision():
+        stable, ratio = jax.jit(predictor.stabilised)(system, np.array([4.0]))
+    poles = np.linalg.eigvals(np.asarray(stable.A) - np.asarray(stable.K) @ system.C)
+    assert np.sort(poles) == pytest.approx([0.5, 0.8])
+    assert np.asarray(ratio) == pytest.approx(1.25**2)
+
+
+def test_a_pandas_index_gives_the_times_of_a_simulation():
+    timed = pd.Series(U, pd.date_range("2025", periods=200, freq="250ms"))
+    assert np.allclose(LAG.simulate(timed), LAG.simulate(U, dt=0.25))
 
 
 def test_a_simulation_starts_at_rest():

@@ -195,6 +195,7 @@ def test_tfest():
         (lambda: procest(LAG, "P1", focus="best"), "focus must be"),
         (lambda: procest(LAG, "P1", disturbance="pink"), "disturbance must be"),
         (lambda: procest(LAG, "P1", bounds={"Td": (0, 1)}), "'Td', which is not a parameter"),
+        (lambda: procest(LAG, "P1D", fixed={"Td": -1}), "Td must be zero or more"),
         (lambda: procest(LAG[:5], "P2D"), "too short"),
         (lambda: jaxid.tfest(LAG, 1, 2), "no more zeros"),
     ],

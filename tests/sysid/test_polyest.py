@@ -145,11 +145,14 @@ def test_known_guessed_and_bounded_parameters():
 
 
 def test_ridge_is_the_penalised_regression():
-    y = lfilter([0, 1, 0.5], 1, U) + E
-    X = np.c_[U[1:-1], U[:-2]]
-    X, target = X - X.mean(0), y[2:] - y[2:].mean()
-    exact = np.linalg.solve(X.T @ X + 500 * np.eye(2), X.T @ target)
-    assert np.allclose(jaxid.fir(Data(y, U), 2, ridge=500).params["b"], exact, rtol=0.005)
+    y = lfilter(np.r_[0, 1, 0.5, np.linspace(1, 0.3, 8)], 1, U) + E
+    X = np.transpose([U[10 - k : -k] for k in range(1, 11)])
+    X, target = X - X.mean(0), y[10:] - y[10:].mean()
+    exact = np.linalg.solve(X.T @ X + 500 * np.eye(10), X.T @ target)
+    assert np.allclose(jaxid.fir(Data(y, U), 10, ridge=500).params["b"], exact, rtol=0.005)
+    plain = jaxid.fir(Data(y, U), 10)
+    assert np.allclose(plain.params["b"], np.linalg.lstsq(X, target)[0])
+    assert plain.dof == 990 - 11
 
 
 def test_a_search_can_be_stopped_and_continued():

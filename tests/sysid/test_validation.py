@@ -46,6 +46,7 @@ def test_residual_tests_pass_the_truth_and_find_each_fault():
     errors = data.y - TRUTH.predict_ahead(data)
     assert verdicts[0].whiteness == pytest.approx(acorr_ljungbox(errors, [25]).lb_pvalue.values)
     assert verdicts[0].auto_band == pytest.approx(2.5758 / 1000**0.5, rel=1e-4)
+    assert residual_tests(Data(TRUTH.simulate(data), data.u), TRUTH)
     no_noise_model = residual_tests(data, Polynomial(b=[1, 0.5], f=[-1.5, 0.7], nk=3, offset=7))
     assert (no_noise_model.white, no_noise_model.independent) == (False, True)
     late = residual_tests(data, Polynomial([-1.5, 0.7], [1, 0.2], [0.5], nk=3, offset=7))
