@@ -79,9 +79,14 @@ class Squares(Criterion):
 
 @dataclasses.dataclass(frozen=True)
 class Ridge(Squares):
-    """Least squares plus `strength` times the sum of the squared parameters."""
+    """Least squares plus `strength` times the squared distance of the parameters from `centre`.
+
+    One that is searched on a log scale counts by its logarithm, unless it is marked in `natural`.
+    """
 
     strength: float = dataclasses.field(kw_only=True)
+    centre: Any = dataclasses.field(default=0.0, kw_only=True)
+    natural: Any = dataclasses.field(default=False, kw_only=True)
 
     label = "ridge regression"
 
@@ -89,11 +94,17 @@ class Ridge(Squares):
         if not 0 <= self.strength < np.inf:
             raise ValueError(f"The strength of a ridge must be zero or more, not {self.strength}.")
 
+    def traced(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple["Ridge", Any]:
+        numbers = np.asarray(self.strength**0.5, dtype), np.asarray(self.centre, dtype)
+        return dataclasses.replace(self, strength=0.0, centre=0.0), numbers
+
     def expand(self, evidence: Evidence, last: Memo) -> Expansion:
-        data, root = super().expand(evidence, last), self.strength**0.5
-        point = evidence.around.point
-        columns = root * jnp.eye(len(evidence.point), len(point), dtype=point.dtype)
-        local = data.local.merge(local_model(evidence.form, root * point, columns))
+        data, point = super().expand(evidence, last), evidence.around.point
+        (root, centre), natural = evidence.around.arrays, np.array(self.natural)
+        slope = jnp.exp(point * natural)
+        columns = root * jnp.eye(len(evidence.point), len(point), dtype=point.dtype) * slope
+        distance = jnp.where(natural, slope, point) - centre
+        local = data.local.merge(local_model(evidence.form, root * distance, columns))
         memo = data.memo._replace(rss=data.cost, dispersion=data.cost, misfit=data.cost)
         return Expansion(local, local.squares, None, memo)
 

@@ -1,13 +1,9 @@
 """Reading and checking the matrices of a filter's model, which may be concrete or traced."""
 
-from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxid.base import xla
 from jaxid.base.arrays import as_finite, first_index
 
 _ROUNDING = 1e-6  # in a correlation. It lets in a covariance that was computed in float32
@@ -51,15 +47,6 @@ def read_vector(value: Any, name: str, size: int, why: str) -> Any:
     if array.shape not in ((), (size,), (size, 1)):
         raise ValueError(f"{name} has shape {array.shape}, but {why}, so it must be ({size},).")
     return array.ravel() + np.zeros(size, array.dtype)
-
-
-def evaluate(function: Callable[..., Any], compiled: Callable[..., Any], *args: Any) -> Any:
-    """`function` at the caller's precision if traced, and else `compiled` in float64, as NumPy."""
-    if xla.is_traced(args):
-        return function(*jax.tree.map(jnp.asarray, args))
-    # Concrete arguments may still arrive while a caller's `jit` is tracing.
-    with xla.precision(), jax.core.eval_context():
-        return jax.tree.map(np.asarray, compiled(*args))
 
 
 def _check_covariance(array: np.ndarray, name: str) -> None:

@@ -1,14 +1,12 @@
 """Simulation and prediction with a known model, on the host."""
 
-import functools
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxid.base import xla
+from jaxid.base.calling import precise
 from jaxid.models import predictor
-from jaxid.models.matrices import evaluate
 from jaxid.models.predictor import Track
 from jaxid.models.realisation import Realisation
 from jaxid.models.tracks import Record, shared_length
@@ -32,7 +30,7 @@ def response(system: Realisation, u: np.ndarray, e: np.ndarray, before: np.ndarr
     record = Record(0 * e, np.hstack([u, e]), None, np.arange(count), level, True, True)
     track = record.track((zero, 0 * level), 0, shared_length(count), (False,) * 3, zero + 1, False)
     start = np.r_[balance(system, before), zero]
-    return -_evaluate(predictor.run, driven, track, start).errors[:count]
+    return -_run(_floating(driven), track, start).errors[:count]
 
 
 def forecast(
@@ -70,7 +68,7 @@ def settled(system: Realisation, track: Track, state: Any = 0.0) -> tuple[Any, p
     track = track._replace(**{k: np.pad(v, more) for k, v in long.items() if v is not None})
     given = np.zeros(sum(system.K.shape) + track.u.shape[1])
     given[: len(system.A)] = state
-    return _evaluate(_settled, system, track, given)
+    return _settle(_floating(system), track, given)
 
 
 def growth(matrix: np.ndarray, steps: int) -> float:
@@ -102,9 +100,9 @@ def balance(system: Realisation, level: np.ndarray) -> np.ndarray:
     return np.linalg.lstsq(np.eye(len(drive)) - system.A, drive)[0] if drive.any() else drive
 
 
-def _evaluate(function: Any, system: Realisation, *args: Any) -> Any:
-    system = system._replace(lags=np.asarray(system.lags, float))
-    return evaluate(function, _compiled(function), *jax.tree.map(np.asarray, (system, *args)))
+def _floating(system: Realisation) -> Realisation:
+    """With lags of one dtype, so that discrete and continuous models share compiled code."""
+    return system._replace(lags=np.asarray(system.lags, float))
 
 
-_compiled = functools.cache(xla.compiled)
+_run, _settle = (precise(function, xla.compiled) for function in (predictor.run, _settled))

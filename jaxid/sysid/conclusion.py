@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from jaxid.criteria.squares import Ridge
 from jaxid.estimation.estimates import Estimates
 from jaxid.estimation.result import Fit
 from jaxid.models import running
@@ -28,7 +29,8 @@ def amended(model: "Predictor", fit: Fit) -> Fit:
     if not fit.status.started:
         return fit
     x, structure = task.x.build(), model.structure
-    if model.cov and found.cov is not None and not (structure.estimates_noise or task.prior):
+    is_penalised = task.prior or isinstance(task.criterion, Ridge)
+    if model.cov and found.cov is not None and not (structure.estimates_noise or is_penalised):
         found = _coloured(model, fit, x)
     if x.tracks.doubt is not None or model.unstable:
         found = _unscaled(model, fit.params, found, x, task.absolute)

@@ -9,8 +9,9 @@ from jax import Array
 
 from jaxid.base import xla
 from jaxid.base.arrays import as_finite
+from jaxid.base.calling import call_afresh
 from jaxid.estimation.result import Fit
-from jaxid.models import clock, matrices, predictor
+from jaxid.models import clock, predictor
 from jaxid.models.data import read_hold
 from jaxid.models.nesting import read_counts, read_table
 from jaxid.models.predictor import Track
@@ -114,7 +115,7 @@ class ProcessModel:
 
     def __call__(self, p: Any, x: Any) -> Array:
         t, u = self.prepare(x, ())
-        return matrices.evaluate(self._output, self._output, p, t, u)
+        return call_afresh(self._output, p, t, u, key=self)
 
     def system(self, p: Any) -> TransferFunction:
         """The model with the parameters `p`."""

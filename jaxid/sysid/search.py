@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxid.base import xla
 from jaxid.base.parameters import as_names, flatten_parameters, layout_of
+from jaxid.criteria.squares import Ridge
 from jaxid.estimation.fitting import posed
 from jaxid.estimation.result import Fit, attempted
 from jaxid.estimation.task import BatchAxis, Task, read_inputs
@@ -71,18 +72,19 @@ class Search:
     def pose_on(self, x: Signals) -> Task:
         """Take `x` as the records that every attempt fits."""
         options, model = self.options, self.model
-        prior = options.get("prior")
+        criterion: dict[str, Any] = {"noise": "shared" if self.study.outputs == 1 else "per_output"}
         if ridge := options.get("ridge"):
-            spread, centre = np.sqrt(self.variances.mean() / ridge), np.nan_to_num(self.given)
-            prior = {self.layout.all_names[i]: (centre[i], spread) for i in self.layout.free}
+            centre = tuple(np.nan_to_num(self.given)[self.layout.free])
+            loss = Ridge(strength=ridge, centre=centre, natural=self.layout.space.log)
+            criterion = {"loss": dataclasses.replace(loss, by_output=self.study.outputs > 1)}
         count = shared_length(len(self.y))
         self.task = posed(
             model,
             x.resized(count),
             resized(self.y, count, np.nan),
             self.like,
-            noise="shared" if self.study.outputs == 1 else "per_output",
-            prior=prior,
+            **criterion,
+            prior=options.get("prior"),
             bounds=self.bounds or None,
             fixed=self.fixed,
             log=self.log,
@@ -189,7 +191,7 @@ class Search:
     def _ended(self, fit: Fit) -> Fit:
         """Go on while that gains anything, with the predictor at the noise levels that it shows."""
         filtered = self.task.x.build().tracks.doubt is not None
-        adapts = self.study.outputs > 1 or filtered or self.options.get("ridge")
+        adapts = self.study.outputs > 1 or filtered
         for _ in range(_ROUNDS):
             variances = np.atleast_1d(fit.noise) ** 2
             is_stale = adapts and not np.allclose(self._floored(variances), self.variances, 1e-3, 0)
@@ -212,6 +214,8 @@ class Search:
         return fit
 
     def _floored(self, variances: np.ndarray) -> np.ndarray:
+        if self.options.get("ridge"):  # it weights all the outputs alike
+            variances = np.full_like(variances, variances.mean())
         return np.maximum(variances, (1e-8 * self.study.size) ** 2 + 1e-200)
 
     def _first(self, values: np.ndarray) -> Fit:

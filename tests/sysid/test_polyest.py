@@ -149,7 +149,9 @@ def test_ridge_is_the_penalised_regression():
     X = np.transpose([U[10 - k : -k] for k in range(1, 11)])
     X, target = X - X.mean(0), y[10:] - y[10:].mean()
     exact = np.linalg.solve(X.T @ X + 500 * np.eye(10), X.T @ target)
-    assert np.allclose(jaxid.fir(Data(y, U), 10, ridge=500).params["b"], exact, rtol=0.005)
+    assert np.allclose(jaxid.fir(Data(y, U), 10, ridge=500).params["b"], exact)
+    pulled = np.linalg.solve(X.T @ X + 9e3 * np.eye(10), X.T @ target + 9e3 * 2)
+    assert np.allclose(jaxid.fir(Data(y, U), 10, ridge=9e3, p0={"b": 2}).params["b"], pulled)
     plain = jaxid.fir(Data(y, U), 10)
     assert np.allclose(plain.params["b"], np.linalg.lstsq(X, target)[0])
     assert plain.dof == 990 - 11
