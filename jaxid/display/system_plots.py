@@ -43,9 +43,8 @@ def plot_comparison(comparison: "Comparison") -> Figure:
         panel, t = axes[i, k], records[k].t
         panel.plot(t, records[k].outputs[:, i], color=DATA, lw=1, label="measured")
         for m, (name, y, scores) in enumerate(zip(*fields, strict=True)):
-            text = f"{name}: {np.atleast_1d(scores)[i]:.1f} %" + f", {rules[m]}" * (
-                len(set(rules)) > 1
-            )
+            rule = f", {rules[m]}" if len(set(rules)) > 1 else ""
+            text = f"{name}: {np.atleast_1d(scores)[i]:.1f} %{rule}"
             own = np.split(y.reshape(len(y), -1)[:, i], ends)[k]
             panel.plot(t, own, color=_MODELS[m % len(_MODELS)], lw=1.1, label=text)
     for row, name in zip(axes, names, strict=True):

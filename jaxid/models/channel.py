@@ -58,9 +58,8 @@ class Channel(NamedTuple):
         """Numerator and denominator with the delay in them: a continuous one by Padé's rule."""
         if dt is not None:
             lag = round(self.delay / dt)
-            return padded(self.num, lag, len(self.num) + lag), padded(
-                self.den, 0, len(self.den) + lag
-            )
+            size = len(self.den) + lag
+            return padded(self.num, lag, size), padded(self.den, 0, size)
         if not self.delay:
             return self.num, self.den
         if pade is None:

@@ -26,9 +26,8 @@ def trend(t: np.ndarray, signals: np.ndarray, kind: str) -> np.ndarray:
             line += column[known].mean()
         if kind == "linear" and known.sum() > 1:
             centred = t - t[known].mean()
-            line += (
-                centred * (centred[known] @ (column - line)[known]) / np.sum(centred[known] ** 2)
-            )
+            slope = centred[known] @ (column - line)[known] / np.sum(centred[known] ** 2)
+            line += slope * centred
     return lines
 
 

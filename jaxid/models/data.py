@@ -207,6 +207,9 @@ class Data:
         return self._with(y=y.reshape(-1, *self.y.shape[1:]), u=inputs, **changes)
 
 
+Records = Data | list[Data]
+
+
 def read_records(data: Any) -> list[Data]:
     """One `Data` or a list of them, as a list whose members have the same channels."""
     records = list(data) if isinstance(data, list | tuple) else [data]

@@ -119,13 +119,6 @@ def stabilised(system: Realisation, variances: Array) -> tuple[Realisation, Arra
     return system._replace(K=K + steady.predictor_gain), ratios
 
 
-def balance(system: Realisation, level: Array) -> Array:
-    """The state in which a constant input holds the system."""
-    drive = times(system.B, level[system.sources])
-    vectors = jnp.concatenate([jnp.eye(len(drive)) - system.A.T, drive[None]])
-    return linalg.regress(vectors, jnp.ones(len(drive), bool), _DEPENDENT**2)[0]
-
-
 def soft_growth(matrix: Array, steps: Array, most: int) -> Array:
     """The logarithm of the factor by which the least stable modes grow in `steps`, up to `most`.
 

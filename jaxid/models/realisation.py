@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxid.base import linalg
 from jaxid.base.xla import namespace
 from jaxid.filters.dense import repeat, times
 
@@ -152,6 +153,14 @@ def sampled(block: Block, delay: Any, hold: str) -> tuple[Block, Any]:
     D = xp.concatenate([block.D * shares[lag] for lag in taps])
     B = xp.concatenate(list(taps.values()), axis=1)
     return Block(rest @ early[0], B, block.C, D), whole + np.array(list(taps))
+
+
+def balance(system: Realisation, level: Any) -> Any:
+    """The state in which a constant input holds the system, or with an integrator the nearest."""
+    drive, leak = system.B @ level[system.sources], np.eye(len(system.A)) - system.A
+    if namespace(drive, leak) is np:
+        return np.linalg.lstsq(leak, drive)[0] if drive.any() else drive
+    return linalg.regress(jnp.vstack([leak.T, drive]), jnp.ones(len(drive), bool), 1e-28)[0]
 
 
 def absorbed(system: Realisation, inputs: int, kept: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -8,8 +8,8 @@ from jaxid.base import xla
 from jaxid.base.calling import precise
 from jaxid.models import predictor
 from jaxid.models.predictor import Track
-from jaxid.models.realisation import Realisation
-from jaxid.models.tracks import Record, shared_length
+from jaxid.models.realisation import Realisation, balance
+from jaxid.models.tracks import Gridded, shared_length
 
 MOST_GROWTH = 5.0  # a predictor's mode may grow by e to this power in a record, and count as stable
 
@@ -27,7 +27,7 @@ def response(system: Realisation, u: np.ndarray, e: np.ndarray, before: np.ndarr
         np.r_[system.lags, np.zeros(outputs)],
     )
     level, zero = np.r_[before, np.zeros(outputs)], np.zeros(outputs)
-    record = Record(0 * e, np.hstack([u, e]), None, np.arange(count), level, True, True)
+    record = Gridded(0 * e, np.hstack([u, e]), None, np.arange(count), level, True, True)
     track = record.track((zero, 0 * level), 0, shared_length(count), (False,) * 3, zero + 1, False)
     start = np.r_[balance(system, before), zero]
     return -_run(_floating(driven), track, start).errors[:count]
@@ -35,7 +35,7 @@ def response(system: Realisation, u: np.ndarray, e: np.ndarray, before: np.ndarr
 
 def forecast(
     system: Realisation,
-    record: Record,
+    record: Gridded,
     levels: tuple[np.ndarray, np.ndarray],
     variances: np.ndarray,
     horizon: int | None,
@@ -92,12 +92,6 @@ def _recent(system: Realisation, corrections: Any, steps: int) -> np.ndarray:
     for i, k in np.ndindex(system.C.shape):
         total[:, i] += convolve(corrections[:, k], np.array(effects)[:, i, k])[: len(total)]
     return total
-
-
-def balance(system: Realisation, level: np.ndarray) -> np.ndarray:
-    """The state in which a constant input holds the system."""
-    drive = system.B @ level[system.sources]
-    return np.linalg.lstsq(np.eye(len(drive)) - system.A, drive)[0] if drive.any() else drive
 
 
 def _floating(system: Realisation) -> Realisation:

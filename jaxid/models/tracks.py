@@ -15,7 +15,7 @@ _CLEAR = 4  # standard errors
 _MOST_PADDING = 100  # grid points to a sample
 
 
-class Record(NamedTuple):
+class Gridded(NamedTuple):
     """One experiment, with a row for each point of the grid."""
 
     y: np.ndarray  # NaN where nothing was measured
@@ -87,7 +87,7 @@ def common_interval(records: list[Data], continuous: bool) -> float:
     )
 
 
-def on_grid(data: Data, dt: float, initial: str) -> Record:
+def on_grid(data: Data, dt: float, initial: str) -> Gridded:
     """`data` on a grid of interval `dt`. `initial` is the rule for the state at its start."""
     read_choice(initial, "initial", ("auto", "estimate", "rest"))
     own = data.grid is not None and abs(data.grid.dt / dt - 1) < 0.01
@@ -118,7 +118,7 @@ def on_grid(data: Data, dt: float, initial: str) -> Record:
     else:
         at_rest = data.u0 is not None and any(map(_is_sine, u.T))
     knows_past = at_rest or quiet is not None or data.u0 is not None
-    return Record(y, u, doubt, ticks, before, knows_past, at_rest)
+    return Gridded(y, u, doubt, ticks, before, knows_past, at_rest)
 
 
 def _latest(ticks: np.ndarray) -> np.ndarray:

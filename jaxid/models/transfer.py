@@ -64,7 +64,8 @@ class TransferFunction(LinearModel):
     d = property(lambda self: self._noise and nested([[d for _, d in self._noise]]))
 
     def realise(self, dt: float, hold: str = "zero") -> Realisation:
-        parts, lags, sources = [], [np.zeros(0)], []  # type: ignore[var-annotated]
+        parts, lags = [], [np.zeros(0)]
+        sources: list[int] = []
         for i, j in np.ndindex(self.outputs, self.inputs):
             channel = self._table[i][j]
             if self.dt is None:

@@ -11,6 +11,7 @@ from jaxid.estimation.result import Fit
 from jaxid.models import running
 from jaxid.models.linear import LinearModel
 from jaxid.models.predictor import Track
+from jaxid.models.realisation import balance
 from jaxid.models.responses import NUDGE
 from jaxid.sysid import regression
 from jaxid.sysid.regression import ONE
@@ -37,10 +38,8 @@ def amended(model: "Predictor", fit: Fit) -> Fit:
     sizes = np.array([structure.states, x.y_levels.shape[1], x.u_levels.shape[1]])
     skipped = np.count_nonzero(~np.isnan(task.y[x.place < 0]))
     rank = found.rank + np.sum(x.tracks.free * sizes) + skipped
-    before, found = (
-        found.level(task.absolute),
-        found._replace(rank=np.minimum(rank, found.nobs - 1)),
-    )
+    before = found.level(task.absolute)
+    found = found._replace(rank=np.minimum(rank, found.nobs - 1))
     if found.cov is not None:
         variance = covariance.rescaled(found.cov.diagonal(), found.level(task.absolute))
     else:
@@ -161,7 +160,7 @@ def _errors(model: "Predictor", p: Any, x: "Signals") -> np.ndarray:
         own: Any = model.structure.regression_errors(p, track)
         if own is None:
             system = model.realise(p)
-            state = running.balance(system, track.u[0]) * ~track.free[0]
+            state = balance(system, track.u[0]) * ~track.free[0]
             own = running.settled(system, track, state)[1].white[: len(track.y)]
         rows.append(own)
     errors = np.where(seen > 0, rows, 0).reshape(-1, seen.shape[-1])[x.place]

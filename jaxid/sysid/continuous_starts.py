@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxid.models.realisation import companion, integrals
-from jaxid.regression.regressors import lagged
 from jaxid.sysid.forms import Form
 from jaxid.sysid.polynomial_starts import steiglitz_mcbride
-from jaxid.sysid.regression import ONE, mirrored, through, transient
+from jaxid.sysid.regression import ONE, delayed, mirrored, through, transient
 from jaxid.sysid.study import Sketch, Study
 
 _GRID = 2.5  # the ratio between the time scales that are scanned
@@ -176,7 +175,7 @@ class _Scan:
                 spectra = fft.rfft(rows, size)[:, None] * fft.rfft(basis, size).conj()
                 products = fft.irfft(spectra, size)[..., self.delays]
             else:
-                products = (rows @ _delayed(basis, self.delays[0]).T)[..., None]
+                products = (rows @ delayed(basis, self.delays[0]).T)[..., None]
             energy = np.cumsum(basis[:, None] * basis, axis=-1)
             energy = energy[..., (len(y) - 1 - self.delays).clip(0)]
             mimicked = np.einsum("mkd,mld->kld", products[1:], products[1:])
@@ -184,11 +183,10 @@ class _Scan:
             cross, total = cross + products[0], total + y @ y
         inner, cross = np.transpose(inner), np.transpose(cross)
         inner = inner + np.eye(len(nums)) * (1e-10 * inner + 1e-300)
-        num = (
-            np.linalg.solve(inner, cross[..., None])[..., 0]
-            if len(nums) > 1
-            else cross / inner[:, 0]
-        )
+        if len(nums) == 1:
+            num: Any = cross / inner[:, 0]
+        else:
+            num = np.linalg.solve(inner, cross[..., None])[..., 0]
         costs = np.nan_to_num(total - np.sum(num * cross, axis=1), nan=np.inf)
         walled = np.concatenate([[np.inf], costs, [np.inf]])
         dips = np.flatnonzero((costs <= walled[:-2]) & (costs <= walled[2:]))
@@ -199,7 +197,7 @@ class _Scan:
         """What a guess leaves of each record, with no weighting."""
         errors = []
         for y, basis, free in self._columns(self.raw, *self.sampled(guess.poles)):
-            error = y - guess.num @ _delayed(basis, guess.delay)
+            error = y - guess.num @ delayed(basis, guess.delay)
             errors.append(error - (free @ error) @ free)
         return errors
 
@@ -208,7 +206,7 @@ class _Scan:
         (nums, den), tables = self.sampled(guess.poles), []
         stable, scales = mirrored(den), 1 / np.abs(guess.poles)
         for (y, u, at_rest), _ in self.raw:
-            basis = _delayed(np.array([through(num, stable, u[0]) for num in nums]), guess.delay)
+            basis = delayed(np.array([through(num, stable, u[0]) for num in nums]), guess.delay)
             own = guess.num @ basis
             start = () if at_rest else transient(stable, len(y))[1:]
             changes = np.diff(own, prepend=0), *basis[1:], *_bank(own, scales)
@@ -240,10 +238,6 @@ def _orthonormal(rows: np.ndarray) -> np.ndarray:
     return axes[sizes > 1e-8]
 
 
-def _delayed(signals: np.ndarray, delay: int) -> np.ndarray:
-    return np.array([lagged(signal, delay, 1)[0] for signal in signals])
-
-
 def _cost(guess: Guess) -> float:
     return guess.cost
 
@@ -252,9 +246,11 @@ def _varied(found: list[Guess]) -> list[Guess]:
     """The first of the ranked guesses with other poles, other delays, and other signs.
 
     A zero in the right half plane, or a further lag, can pass for a longer delay. So can a gain of
-    the wrong sign, if the input is periodic.
+    the wrong sign, if the input is periodic. Those nearer the worst than the best are left out.
     """
     kept: list[Guess] = []
+    costs = [guess.cost for guess in found if np.isfinite(guess.cost)] or [np.inf]
+    found = [guess for guess in found if guess.cost <= (costs[0] + costs[-1]) / 2]
     for is_like, most in ((_has_like_poles, 3), (_has_like_delay, 3), (_has_like_signs, 2)):
         kept += [g for g in _different(found, is_like, most) if all(g is not k for k in kept)]
     return kept

@@ -75,10 +75,8 @@ class Delays:
 
     def _within(self, fit: Fit, places: list[int], first: np.ndarray) -> Fit:
         task = self.search.task
-        where, (low, high) = (
-            np.searchsorted(task.layout.free, places),
-            np.array([task.low, task.high]),
-        )
+        where = np.searchsorted(task.layout.free, places)
+        low, high = task.low.copy(), task.high.copy()
         edges = np.clip([first * self.dt, (first + 1 - _INSIDE) * self.dt], low[where], high[where])
         low[where], high[where] = np.where(edges[0] < edges[1], edges, [low[where], high[where]])
         found = self.search.continued(fit, low=low, high=high)._found

@@ -15,7 +15,7 @@ from jaxid.estimation.result import Fit
 from jaxid.models import predictor
 from jaxid.models.linear import LinearModel
 from jaxid.models.predictor import Track
-from jaxid.models.realisation import Realisation
+from jaxid.models.realisation import Realisation, balance
 from jaxid.models.running import growth
 from jaxid.models.tracks import shared_length
 from jaxid.sysid import conclusion
@@ -91,14 +91,12 @@ class Signals(NamedTuple):
         rows = namespace(self.tracks).arange(self.tracks.y.shape[1])[:, None]
         return self.tracks.first.max() + (self.tracks.seen * rows).max()
 
-    def resized(self, count: int) -> "Signals":
-        """With only the first `count` samples, or with skipped ones added up to that number."""
-        if count == len(self.place):
-            return self
+    def padded(self, count: int) -> "Signals":
+        """With skipped samples added, up to `count`."""
         return self._replace(
-            place=resized(self.place, count, -1),
-            measured=resized(self.measured, count, 0),
-            t=resized(self.t, count, 0),
+            place=lengthened(self.place, count, -1),
+            measured=lengthened(self.measured, count, 0),
+            t=lengthened(self.t, count, 0),
         )
 
 
@@ -140,9 +138,8 @@ class Predictor:
             # With this factor the sum of squares is the likelihood, though the variances differ.
             errors *= jnp.where(x.tracks.seen > 0, jnp.exp(jnp.sum(spread) / (2 * count)), 1)
         errors *= self.structure.error_gain
-        rows = (
-            errors.reshape(-1, errors.shape[-1]).at[x.place.clip(0)].get(mode="promise_in_bounds")
-        )
+        rows = errors.reshape(-1, errors.shape[-1])
+        rows = rows.at[x.place.clip(0)].get(mode="promise_in_bounds")
         predicted = x.measured - jnp.where(x.place[:, None] < 0, 0, rows)
         return predicted[:, 0] if self.flat else predicted
 
@@ -178,13 +175,9 @@ class Predictor:
             places.append(np.where(record.ticks < skip, -1, record.ticks + (i * length - skip)))
             measured.append(np.where(np.isnan(data.outputs), level[0], data.outputs))
             levels.append(level)
+        fields = zip(*tracks, strict=True)
         return Signals(
-            Track(
-                *[
-                    None if parts[0] is None else np.array(parts)
-                    for parts in zip(*tracks, strict=True)
-                ]
-            ),
+            Track._make(None if parts[0] is None else np.array(parts) for parts in fields),
             np.array([y for y, _ in levels]),
             np.array([u for _, u in levels]),
             np.concatenate(places),
@@ -229,10 +222,10 @@ class Predictor:
         return conclusion.estimated(self, fit)
 
     def _errors(self, system: Realisation, track: Track) -> tuple[Array, Array, Array]:
-        drifts, given = self.structure.drifts, 0.0
+        drifts, given = self.structure.drifts, jnp.zeros(())
         if self.primed:
-            state = predictor.balance(system, track.u[0]) * ~track.free[0]
-            given = jnp.pad(state, (0, len(system.C) + drifts * track.u.shape[1]))  # type: ignore[assignment]
+            state = balance(system, track.u[0]) * ~track.free[0]
+            given = jnp.pad(state, (0, len(system.C) + drifts * track.u.shape[1]))
         if track.doubt is not None or not self.unstable:
             return predictor.least_errors(system, track, drifts, given)
         system, ratios = predictor.stabilised(system, track.variances)
@@ -246,11 +239,10 @@ class Predictor:
         return [guard for guard in guards if len(guard[0])]
 
 
-def resized(array: np.ndarray, count: int, filler: float) -> np.ndarray:
-    """The first `count` rows of `array`, with `filler` in any that it lacks."""
-    table = np.full((count, *array.shape[1:]), filler, array.dtype)
-    table[: len(array)] = array[:count]
-    return table
+def lengthened(array: np.ndarray, count: int, filler: float) -> np.ndarray:
+    """`array` with rows of `filler`, up to `count`."""
+    rest = np.full((count - len(array), *array.shape[1:]), filler, array.dtype)
+    return np.concatenate([array, rest])
 
 
 def _end_to_end(study: Study) -> np.ndarray:

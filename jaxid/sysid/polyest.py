@@ -4,12 +4,12 @@ from typing import Any, Unpack
 
 from jaxid.base.options import read_count
 from jaxid.estimation.result import Fit
-from jaxid.models.data import Data
+from jaxid.models.data import Data, Records
 from jaxid.models.polynomial import Polynomial
 from jaxid.sysid import polynomial_search, regression
+from jaxid.sysid.batch import identified
 from jaxid.sysid.options import Options
 from jaxid.sysid.polynomials import Orders
-from jaxid.sysid.records import Records, identified
 from jaxid.sysid.study import Study
 
 

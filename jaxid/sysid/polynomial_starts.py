@@ -10,10 +10,11 @@ from jaxid.models.realisation import monic
 from jaxid.regression.regressors import lagged
 from jaxid.sysid import regression
 from jaxid.sysid.polynomials import Orders, Row
-from jaxid.sysid.regression import ONE, mirrored, pieces, regressed, through
+from jaxid.sysid.regression import ONE, delayed, mirrored, pieces, regressed, summed, through
 from jaxid.sysid.study import LongModel, Sketch, Study
 
 _ITERATIONS = 5
+_SETTLED = 2e-3  # the change in a denominator, over its value for a constant signal
 _PREFILTERS = (0.0, 0.7, 0.93, 0.99, -0.6)  # poles from which the iterations begin
 
 
@@ -46,7 +47,9 @@ def steiglitz_mcbride(
             tables.append([-lagged(y, 1, order), *map(lagged, u, nk, nb), free, y[None]])
         tables = tables if len({len(table[-2]) for table in tables}) == 1 else _alike(tables)
         den, *nums = pieces(regressed(tables, skip), [order, *nb])
-        prefilter = mirrored(monic(den))
+        prefilter, before = mirrored(monic(den)), prefilter
+        if np.abs(prefilter - before).max() < _SETTLED * np.abs(np.sum(prefilter)):
+            break
     return monic(den), nums
 
 
@@ -120,14 +123,8 @@ class _Equation:
         ]
 
         def signals(inputs: list[int]) -> list[Sketch]:
-            return [
-                Sketch(
-                    np.sum([through(tops[j], ONE, u[j]) for j in inputs], axis=0),
-                    through(long.a[i, i], ONE, u[inputs]),
-                    True,
-                )
-                for _, u, _ in self.study.sketches
-            ]
+            own, chosen = [tops[j] for j in inputs], [s.u[inputs] for s in self.study.sketches]
+            return [Sketch(summed(own, u), through(long.a[i, i], ONE, u), True) for u in chosen]
 
         if self.study.outputs > 1:  # the other outputs carry part of each input's effect
             return self._by_filtering(0.85)
@@ -167,7 +164,7 @@ class _Equation:
         return Row(a, b, f, np.zeros(0), np.zeros(0))
 
     def _part(self, row: Any, j: int, u: np.ndarray) -> np.ndarray:
-        return through(row.b[j], mirrored(monic(row.f[j])), lagged(u[j], self.nk[j], 1)[0])
+        return through(row.b[j], mirrored(monic(row.f[j])), delayed(u[j], self.nk[j]))
 
     def _with_noise(self, row: Row) -> Row:
         if not self.nc + self.nd:
@@ -179,9 +176,7 @@ class _Equation:
         """A y - B / F u for each record. An unstable F is mirrored, which keeps the spectrum."""
         series = []
         for y, u, _ in self.study.sketches:
-            v = y[self.i] + sum(
-                through(np.append(0, a), ONE, s) for a, s in zip(row.a, y, strict=True)
-            )
+            v = y[self.i] + summed([np.append(0, a) for a in row.a], y)
             for j in np.flatnonzero(self.nb).tolist():
                 den = monic(row.f[j])
                 v = through(den, mirrored(den), v) - self._part(row, j, u)

@@ -13,7 +13,7 @@ from jaxid.models.predictor import Track
 from jaxid.models.realisation import Realisation, companion
 from jaxid.sysid.objective import Structure
 from jaxid.sysid.options import Options, is_helped
-from jaxid.sysid.regression import ONE, through
+from jaxid.sysid.regression import summed
 from jaxid.sysid.study import LONG, LongModel, Study
 
 Counts = tuple[tuple[int, ...], ...]
@@ -122,12 +122,8 @@ class Orders(Structure):
         system, errors = self.system(p, 1.0), np.zeros_like(track.y)
         whole, inputs = system._whole(), [np.append([u[0]] * self.lag, u) for u in track.u.T]
         for i, (a, b) in enumerate(zip(whole["A"], whole["B"], strict=True)):
-            own = np.sum(
-                [through(poly, ONE, y[:count]) for poly, y in zip(a, track.y.T, strict=True)],
-                axis=0,
-            )
-            for poly, u in zip(b, inputs, strict=True):
-                own = own - through(poly, ONE, u)[self.lag + track.first :][:count]
+            driven = summed(b, inputs)[self.lag + track.first :][:count] if inputs else 0
+            own = summed(a, track.y[:count].T) - driven
             own = own[self.memory[i] :]
             errors[self.memory[i] : count, i] = own - own.mean() * track.free[1]
         return errors

@@ -12,15 +12,15 @@ from jaxid.base.arrays import as_finite
 from jaxid.base.calling import call_afresh
 from jaxid.estimation.result import Fit
 from jaxid.models import clock, predictor
-from jaxid.models.data import read_hold
+from jaxid.models.data import Records, read_hold
 from jaxid.models.nesting import read_counts, read_table
 from jaxid.models.predictor import Track
 from jaxid.models.transfer import TransferFunction
 from jaxid.sysid import continuous_search
+from jaxid.sysid.batch import identified
 from jaxid.sysid.continuous import Channels
 from jaxid.sysid.forms import Coefficients, Process
 from jaxid.sysid.options import Options, knowing
-from jaxid.sysid.records import Records, identified
 from jaxid.sysid.study import Study
 
 

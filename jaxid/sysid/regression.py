@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -79,6 +80,18 @@ def through(num: np.ndarray, den: np.ndarray, signal: np.ndarray) -> np.ndarray:
     if signal.ndim > 1:
         return np.array([through(num, den, row) for row in signal])
     return np.convolve(signal, num)[: len(signal)]
+
+
+def summed(polynomials: Iterable[np.ndarray], signals: Iterable[np.ndarray]) -> Any:
+    """The sum of each signal through its own polynomial in the delay."""
+    return sum(through(p, ONE, signal) for p, signal in zip(polynomials, signals, strict=True))
+
+
+def delayed(signal: np.ndarray, delay: int) -> np.ndarray:
+    """`signal`, or each of its rows, so many samples later and after zeros."""
+    late = np.zeros_like(signal)
+    late[..., delay:] = signal[..., : max(signal.shape[-1] - delay, 0)]
+    return late
 
 
 def transient(den: np.ndarray, length: int) -> np.ndarray:

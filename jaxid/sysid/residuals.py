@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxid.base.options import read_count, read_level
 from jaxid.display.report import Report, Shown
-from jaxid.models.data import Data, read_records
+from jaxid.models.data import Data, Records, read_records
 from jaxid.models.linear import LinearModel
 from jaxid.regression.regressors import lagged
 from jaxid.sysid import regression
@@ -84,7 +84,7 @@ class ResidualTests(Shown):
 
 
 def residual_tests(
-    data: Data | list[Data], model: Any, *, lags: int = 25, level: float = 0.99
+    data: Records, model: Any, *, lags: int = 25, level: float = 0.99
 ) -> ResidualTests:
     """Test whether a model's prediction errors are white, and independent of the input."""
     from scipy.special import ndtri

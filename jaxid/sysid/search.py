@@ -16,7 +16,7 @@ from jaxid.estimation.task import BatchAxis, Task, read_inputs
 from jaxid.models.tracks import shared_length
 from jaxid.solvers import methods
 from jaxid.solvers.status import Status
-from jaxid.sysid.objective import Predictor, Signals, Structure, resized
+from jaxid.sysid.objective import Predictor, Signals, Structure, lengthened
 from jaxid.sysid.options import Options, is_cut_short, is_stopped, merged_bounds, stated_values
 from jaxid.sysid.study import Study
 
@@ -71,7 +71,7 @@ class Search:
 
     def pose_on(self, x: Signals) -> Task:
         """Take `x` as the records that every attempt fits."""
-        options, model = self.options, self.model
+        self.x, options, model = x, self.options, self.model
         criterion: dict[str, Any] = {"noise": "shared" if self.study.outputs == 1 else "per_output"}
         if ridge := options.get("ridge"):
             centre = tuple(np.nan_to_num(self.given)[self.layout.free])
@@ -80,8 +80,8 @@ class Search:
         count = shared_length(len(self.y))
         self.task = posed(
             model,
-            x.resized(count),
-            resized(self.y, count, np.nan),
+            x.padded(count),
+            lengthened(self.y, count, np.nan),
             self.like,
             **criterion,
             prior=options.get("prior"),
@@ -156,7 +156,7 @@ class Search:
 
     def is_on_edge(self, fit: Fit) -> bool:
         """Whether a fit stands against the barrier of stability."""
-        return self.model.is_on_edge(fit.params, self.task.x.build())
+        return self.model.is_on_edge(fit.params, self.x)
 
     def continued(self, fit: Fit, rough: bool = False, most: float = _FINAL, **changes: Any) -> Fit:
         """Another run from where `fit` stands."""
@@ -171,17 +171,17 @@ class Search:
         fit = self._ended(fit)
         if fit.success or is_cut_short(fit, self.options) or not self.is_on_edge(fit):
             return fit
-        task = self.task
+        posed_now = self.task, self.x
         for other in [other for other in self._leaders if not self.is_on_edge(other)][:2]:
             other = self._ended(self.continued(other))
             if other.success and gain(other, fit) < _NEARLY * fit.nobs:
                 return other
-        self.task = task
+        self.task, self.x = posed_now
         return fit
 
     def finish(self, fit: Fit, extras: Any = None) -> Fit:
         """`fit` as the user gets it, but for the warning. `extras` are attributes of its model."""
-        x = self.task.x.build().resized(len(self.y))._replace(extras=extras)
+        x = self.x._replace(extras=extras)
         inputs = read_inputs(x, self.task.x.reading, BatchAxis((), None))
         task = dataclasses.replace(
             self.task, x=inputs, y=self.y, values=fit._task.values, _traced={}
@@ -190,7 +190,7 @@ class Search:
 
     def _ended(self, fit: Fit) -> Fit:
         """Go on while that gains anything, with the predictor at the noise levels that it shows."""
-        filtered = self.task.x.build().tracks.doubt is not None
+        filtered = self.x.tracks.doubt is not None
         adapts = self.study.outputs > 1 or filtered
         for _ in range(_ROUNDS):
             variances = np.atleast_1d(fit.noise) ** 2

@@ -10,14 +10,13 @@ import numpy as np
 
 from jaxid.display.report import Report, Shown
 from jaxid.estimation.result import Fit
-from jaxid.models.data import read_records
+from jaxid.models.data import Records, read_records
 from jaxid.models.nesting import read_counts, unnested
 from jaxid.models.realisation import padded
 from jaxid.sysid import direct, polynomial_starts
 from jaxid.sysid.options import Options
 from jaxid.sysid.polyest import polyest
 from jaxid.sysid.polynomials import Orders
-from jaxid.sysid.records import Records
 from jaxid.sysid.search import Search, flat
 from jaxid.sysid.study import Study
 from jaxid.sysid.validation import compare

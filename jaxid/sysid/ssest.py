@@ -11,13 +11,14 @@ import numpy as np
 
 from jaxid.base.options import read_choice, read_count
 from jaxid.estimation.result import Fit
+from jaxid.models.data import Records
 from jaxid.models.innovations import Innovations
 from jaxid.models.realisation import Realisation
 from jaxid.sysid import conclusion, polynomial_starts
+from jaxid.sysid.batch import identified
 from jaxid.sysid.objective import Structure
 from jaxid.sysid.options import Options, is_cut_short, is_helped
 from jaxid.sysid.polynomials import Orders
-from jaxid.sysid.records import Records, identified
 from jaxid.sysid.search import Search
 from jaxid.sysid.study import LONG, Study
 from jaxid.sysid.subspace import Matrices, Subspace
@@ -58,12 +59,12 @@ def ssest(
         subspace = _subspace(study, 1 if chooses else most, nk, options)
         if study.precedent:
             return _estimate(subspace, study.precedent.states, nk, focus, options)
-        fit = _estimate(
-            subspace, n := subspace.order(most) if chooses else most, nk, focus, options
-        )
+        n = subspace.order(most) if chooses else most
+        fit = _estimate(subspace, n, nk, focus, options)
         # Spare states leave no clear minimum.
         while chooses and n > 1 and not (fit.success or is_cut_short(fit, options)):
-            fit = _estimate(subspace, n := subspace.order(2 * n // 3), nk, focus, options)
+            n = subspace.order(2 * n // 3)
+            fit = _estimate(subspace, n, nk, focus, options)
         return fit
 
     return identified(data, estimator, options)
@@ -131,24 +132,13 @@ class Canonical(Structure):
         # How far each state lies from the end of its block. What lies beyond another block's depth
         # is free in C, where the other block's output reads it, and zero in that block's column.
         beyond = (firsts + depths)[owners] - np.arange(n) > depths[:, None]
-        A, C = (
-            np.eye(n, k=1),
-            np.where(beyond, np.nan, np.eye(n)[firsts % n] * (depths > 0)[:, None]),
-        )
+        A = np.eye(n, k=1)
         A[:, firsts[depths > 0]] = np.where(beyond[depths > 0].T, 0, np.nan)
-        B, D, K = (
-            np.full(s, np.nan) for s in ((n, self.inputs), (outputs, self.inputs), (n, outputs))
-        )
-        has = {
-            "A": True,
-            "B": self.inputs,
-            "C": True,
-            "D": self.inputs and not self.nk,
-            "K": self.noise,
-        }
-        return {
-            name: matrix for name, matrix in zip(has, (A, B, C, D, K), strict=True) if has[name]
-        }
+        C = np.where(beyond, np.nan, np.eye(n)[firsts % n] * (depths > 0)[:, None])
+        B = np.full((n, self.inputs), np.nan)
+        D = np.full((outputs, self.inputs * (not self.nk)), np.nan)
+        K = np.full((n, outputs * self.noise), np.nan)
+        return {name: m for name, m in zip("ABCDK", (A, B, C, D, K), strict=True) if m.size}
 
     @functools.cached_property
     def fixed(self) -> list[str]:

@@ -13,7 +13,14 @@ from jaxid.models.data import read_records
 from jaxid.models.running import growth
 from jaxid.regression.regressors import lagged
 from jaxid.sysid.feedback import has_feedback
-from jaxid.sysid.regression import ONE, gram, is_well_conditioned, solved, through, triangle
+from jaxid.sysid.regression import (
+    delayed,
+    gram,
+    is_well_conditioned,
+    solved,
+    summed,
+    triangle,
+)
 
 _MOST_ROWS = 20_000  # in a long regression. Of more, every so many are taken
 LONG = 20
@@ -177,16 +184,8 @@ class Study:
         a = np.concatenate([np.eye(self.outputs)[..., None], -lags[:, : self.outputs]], axis=2)
         b, errors = lags[:, self.outputs :], []
         for sketch in self.sketches:
-            late = [lagged(u, k, 1)[0] for u, k in zip(sketch.u, delays, strict=True)]
-            error = np.array(
-                [
-                    sum(
-                        through(p, ONE, s)
-                        for p, s in zip([*a[i], *-b[i]], [*sketch.y, *late], strict=True)
-                    )
-                    for i in range(self.outputs)
-                ]
-            )
+            signals = [*sketch.y, *map(delayed, sketch.u, delays)]
+            error = np.array([summed([*a[i], *-b[i]], signals) for i in range(self.outputs)])
             error -= found[-1][:, None]
             error[:, :skip] = 0
             errors.append(error)

@@ -62,10 +62,8 @@ class Subspace:
         advance, observe, _ = self._equations(self.directions(future)[:order])
         outputs, inputs = self.study.outputs, self.study.inputs
         A, B, K = np.split(advance, [order, order + inputs], axis=1)
-        C, D = (
-            observe[:, :order],
-            observe[:, order:] if self.direct else np.zeros((outputs, inputs)),
-        )
+        C = observe[:, :order]
+        D = observe[:, order:] if self.direct else np.zeros((outputs, inputs))
         A, B = _damped(A) + K @ C, B + K @ D
         return {"A": A if noise else _damped(A), "B": B, "C": C, "D": D, "K": K}
 
@@ -76,10 +74,8 @@ class Subspace:
             directions @ r.reshape(-1, width) for r in (self.rows[:, 1:], self.rows[:, :-1])
         )
         y, u = self.rows[:outputs, 0], self.rows[outputs:, 0]
-        first, second = (
-            np.vstack([state, u, y, later]),
-            np.vstack([state, u[: len(u) * self.direct], y]),
-        )
+        first = np.vstack([state, u, y, later])
+        second = np.vstack([state, u[: len(u) * self.direct], y])
         advance = solved(first @ self.inner @ first.T, len(later)).T
         inner = second @ self.inner @ second.T
         observe = solved(inner, outputs).T

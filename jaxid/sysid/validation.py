@@ -10,7 +10,7 @@ from jaxid.base.options import counted
 from jaxid.display.report import Report, Shown
 from jaxid.estimation.result import Fit
 from jaxid.models import running
-from jaxid.models.data import Data, read_records
+from jaxid.models.data import Data, Records, read_records
 from jaxid.models.innovations import Innovations
 from jaxid.models.linear import LinearModel, read_horizon
 from jaxid.models.state_space import StateSpace
@@ -74,7 +74,7 @@ class Comparison(Shown):
 
 
 def compare(
-    data: Data | list[Data], *models: Any, horizon: Any = "auto", initial: str = "auto"
+    data: Records, *models: Any, horizon: Any = "auto", initial: str = "auto"
 ) -> Comparison:
     """Score models on `data`, which should not be those that they were fitted to.
 

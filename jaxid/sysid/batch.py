@@ -20,7 +20,6 @@ from jaxid.sysid.objective import Signals
 from jaxid.sysid.options import Options, checked
 from jaxid.sysid.study import Study
 
-Records = Data | list[Data]
 Estimator = Callable[[Study, Options], Fit]
 
 
