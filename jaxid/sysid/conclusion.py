@@ -107,6 +107,9 @@ def _levels(model: "Predictor", found: LinearModel, x: "Signals") -> tuple[Any, 
     if found.inputs and running.growth(plant.A, x.span) < -running.MOST_GROWTH:
         system, n = plant._replace(K=0 * plant.K), len(plant.A)
         tracks = [track._replace(doubt=None) for track in tracks]
+    # Rows that read the input from before a record in motion say nothing reliable of its level.
+    rows, lag = np.arange(len(tracks[0].y))[:, None], min(model.structure.lag, x.span // 2)
+    tracks = [t._replace(seen=t.seen * ((t.first + rows > lag) | ~t.free[0])) for t in tracks]
     starts = np.array([running.settled(system, track)[0] for track in tracks])
     y, u = x.y_levels + starts[:, n : n + outputs], x.u_levels + starts[:, n + outputs :]
     shares = x.tracks.seen.sum(1) + 1e-300

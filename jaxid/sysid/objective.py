@@ -45,6 +45,11 @@ class Structure(abc.ABC):
         """The number of states in the predictor."""
 
     @property
+    def lag(self) -> int:
+        """How many samples any member looks back beyond its state."""
+        return 0
+
+    @property
     def estimates_noise(self) -> bool:
         """Whether the errors should come out white."""
         return self.has_noise
@@ -197,7 +202,7 @@ class Predictor:
             return x
         study = Study(x, self.initial, continuous=not self.structure.has_noise)
         conclusion.require_like(self, study)
-        return self.signals(study, 0, np.ones(study.outputs))
+        return self.signals(study, self.structure.lag, np.ones(study.outputs))
 
     def fingerprint(self, p: Any, x: Any) -> Any:
         return self

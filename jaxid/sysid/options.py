@@ -18,7 +18,7 @@ class Options(TypedDict, total=False):
     Attributes:
         offset: Whether to estimate a constant offset in each output. True by default.
         initial: The state at the start of each record: "estimate", "rest", or by default "auto",
-            which takes rest for a step test that begins level.
+            which takes rest for a step or a pulse that begins level, and for a sine after `u0`.
         p0: Guesses for any of the parameters, by name. They are tried before the automatic starts.
         fixed: Known parameters: a dict of their values, or names of those in `p0`.
         bounds, prior, max_iterations, tol, progress: As in `fit`.

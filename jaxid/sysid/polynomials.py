@@ -73,7 +73,6 @@ class Orders(Structure):
 
     @functools.cached_property
     def lag(self) -> int:
-        """How many samples the predictor looks back beyond its state."""
         return max((tap.lag for row in self._wiring for own in row for tap in own), default=0)
 
     @functools.cached_property

@@ -89,7 +89,7 @@ def _estimate(subspace: Subspace, order: int, nk: int, focus: str, options: Opti
     first = subspace.model(order, max(subspace.past // 2, -(-order // study.outputs)), noise)
     form = study.precedent or _canonical(_depths(first, study), study.inputs, nk, noise)
     search = Search(study, form, form.like, options, fixed=form.fixed)
-    search.pose(max(nk - 1, 0), long.variances)
+    search.pose(form.lag, long.variances)
     fit = search.best(_starts(form, subspace, first), lambda f: f.success and long.is_matched(f))
     is_stated = is_helped(options) or options.get("p0") or options.get("bounds")
     is_open = noise and study.inputs and not (is_stated or study.precedent)
@@ -122,6 +122,10 @@ class Canonical(Structure):
     @property
     def states(self) -> int:
         return sum(self.depths)
+
+    @property
+    def lag(self) -> int:
+        return max(self.nk - 1, 0)
 
     @functools.cached_property
     def like(self) -> Matrices:
@@ -164,7 +168,7 @@ class Canonical(Structure):
         n, outputs, inputs = self.states, len(self.depths), self.inputs
         zero = {"B": (n, inputs), "D": (outputs, inputs), "K": (n, outputs)}
         matrices = {name: np.zeros(shape) for name, shape in zero.items()} | p
-        delay = np.full(inputs, max(self.nk - 1, 0) * dt)
+        delay = np.full(inputs, self.lag * dt)
         return Innovations._raw(outputs, inputs, dt, **matrices, delay=delay)
 
     def noise_modes(self, p: Any, system: Realisation) -> list[Any]:

@@ -155,6 +155,7 @@ def test_ridge_is_the_penalised_regression():
     plain = jaxid.fir(Data(y, U), 10)
     assert np.allclose(plain.params["b"], np.linalg.lstsq(X, target)[0])
     assert plain.dof == 990 - 11
+    assert np.allclose(plain.predict(Data(y, U))[10:], X @ plain.params["b"] + y[10:].mean())
 
 
 def test_a_search_can_be_stopped_and_continued():
