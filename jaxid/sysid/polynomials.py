@@ -71,7 +71,7 @@ class Orders(Structure):
         """The least delay of each input."""
         return [min(column) for column in zip(*self.nk, strict=True)]
 
-    @functools.cached_property
+    @property
     def lag(self) -> int:
         return max((tap.lag for row in self._wiring for own in row for tap in own), default=0)
 
