@@ -137,6 +137,11 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return jax.jit(outer, compiler_options=_CPU_OPTIONS)
 
 
+def compiled_hastily(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit` for a program that runs once. It is not optimised, which halves its compilation."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+
+
 def fetch(result: Any) -> np.ndarray:
     """A result on the host. To sleep and be woken takes as long as a small fit, so it polls."""
     patience = time.perf_counter() + 2e-4

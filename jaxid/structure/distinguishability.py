@@ -74,8 +74,7 @@ def distinguishability(
         try:
             one, other = map(analyse, _aligned(first, second))
         except Unsupported:
-            words, reasons = zip(_numerical(first, second), _numerical(second, first), strict=True)
-            return Distinguishability(words[0], words[1], reasons, "numerical")
+            return _numerical(first, second)
     deadline = Deadline(seconds)
     forward = Copying(one, other, deadline.share(0.5)).answer()
     words, reasons = zip(forward, Copying(other, one, deadline).answer(), strict=True)
@@ -122,13 +121,24 @@ def _as_system(behaviour: Behaviour, other: System | None) -> System:
     )
 
 
-def _numerical(original: Specimen, copier: Specimen) -> tuple[str, str]:
-    """The verdict near the given parameters."""
-    first, second = accurate(original.subject), accurate(copier.subject)
-    if numerical_test(first).rank > numerical_test(second).rank:
-        return "distinguishable", "it has too few degrees of freedom"
-    if original.build or copier.build:
-        return "undecided", "the models have no common form"
+def _numerical(a: Specimen, b: Specimen) -> Distinguishability:
+    """The verdicts near the given parameters."""
+    subjects = [accurate(side.subject) for side in (a, b)]
+    ranks = [numerical_test(subject).rank for subject in subjects]
+
+    def answer(original: int, copier: int) -> tuple[str, str]:
+        if ranks[original] > ranks[copier]:
+            return "distinguishable", "it has too few degrees of freedom"
+        if a.build or b.build:
+            return "undecided", "the models have no common form"
+        return _by_fitting(subjects[original], subjects[copier])
+
+    words, reasons = zip(answer(0, 1), answer(1, 0), strict=True)
+    return Distinguishability(words[0], words[1], reasons, "numerical")
+
+
+def _by_fitting(first: Subject, second: Subject) -> tuple[str, str]:
+    """Whether fits of the second model reproduce the first."""
     experiments, random = [first, *other_experiments(first)], np.random.default_rng(0)
     copies = [second.with_arrays(dict(enumerate(each.x.arrays))) for each in experiments]
     for _ in range(_POINTS):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxid.base import xla
 from jaxid.models.ode import ODE
 from jaxid.structure.subject import INPUT, Subject, read_subject
 
@@ -121,5 +122,6 @@ def _agrees(form: Pointwise) -> bool:
 
     values = subject.nearby(np.random.default_rng(0), 0.05)
     with contextlib.suppress(Exception):  # any error shows that the model needs all the samples
-        return all(map(same, *jax.jit(both)(values, subject.arrays, *form.tables.values())))
+        results = xla.compiled_hastily(both)(values, subject.arrays, *form.tables.values())
+        return all(map(same, *results))
     return False

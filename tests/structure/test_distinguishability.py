@@ -92,7 +92,6 @@ def test_a_term_that_shows_late_tells_models_apart(more):
             (2, 3),
             (SAME, APART),
         ),
-        (lambda p, x: p[0] * x, lambda p, x: jnp.abs(p[0] * x), (1, 1), ("undecided",) * 2),
     ],
 )
 def test_curves_are_compared_at_any_values(a, b, sizes, expected):
@@ -104,6 +103,11 @@ def test_a_branch_gets_the_numerical_test():
     result = jaxid.distinguishability(hinge, [1, 1, 2], lambda p, x: p * x, 1.0, T)
     assert (result.b_from_a, result.a_from_b, result.method) == (APART, SAME, "numerical")
     assert "too few degrees of freedom" in str(result)
+
+
+def test_a_copy_must_hold_beyond_the_given_x():
+    result = jaxid.distinguishability(lambda p, x: p * x, 1.0, lambda p, x: jnp.abs(p * x), 1.0, T)
+    assert set(result.verdict.values()) == {"undecided"}
 
 
 def test_models_of_different_shapes_are_refused():

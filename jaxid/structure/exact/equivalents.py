@@ -15,7 +15,7 @@ from jaxid.structure.exact.matching import Matching, Side, distinct
 
 _STARTS = 48
 _SCREENED = 4096  # rearrangements, of which those that come closest are further starts
-_QUIET_ROUNDS = 3  # without news, after which the search ends if the count is not known
+_QUIET_ROUNDS = 3  # without news, after which the search ends. Twice as many if the count is known
 _MOST_ROUNDS = 40
 _MOST_LISTED = 24
 
@@ -119,7 +119,7 @@ def _others(matching: Matching, most: int | None, deadline: Deadline) -> Iterato
                 quiet, before = 0, len(found)
                 found = _orbit([*found, solution], moves)
                 yield from found[before:]
-        if deadline.passed or len(found) == most or (most is None and quiet == _QUIET_ROUNDS):
+        if deadline.passed or len(found) == most or quiet == _QUIET_ROUNDS * (2 if most else 1):
             return
 
 
