@@ -47,22 +47,20 @@ def fit_shooting(
     progress = options.get("progress")
     task = posed(model, x, y, p0, **options)
     with xla.precision():
-        stage, nodes = _joined_up(task, segments, progress)
+        stage, nodes, pieces = _joined_up(task, segments, progress)
         ending = task.continued(stage.params["values"])
         whole = model(task.layout.build(ending.values), task.x.build())
-    whitener, pieces = _whitener(task), stage.predict()[: task.y.size].reshape(task.shape)
     with np.errstate(all="ignore"):
-        follows = np.sqrt(
-            np.nanmean(np.nan_to_num(abs(whole - pieces) * whitener, nan=np.inf) ** 2)
-        )
-    if follows <= 0.1 * _spread(task):
+        apart = np.nan_to_num(abs(whole - pieces) * _whitener(task), nan=np.inf)
+        astray = np.sqrt(np.mean(np.where(np.isnan(task.data()), 0, apart) ** 2))
+    if astray <= 0.1 * _spread(task):
         with xla.precision(task.dtype):
             return solved(ending, progress)
     return warned(_anchored(ending, stage, nodes))
 
 
-def _joined_up(task: Task, count: Any, progress: Any) -> tuple[Fit, np.ndarray]:
-    """The least-squares fit of parameters and nodes, with the gaps all but closed."""
+def _joined_up(task: Task, count: Any, progress: Any) -> tuple[Fit, np.ndarray, np.ndarray]:
+    """The least-squares fit with the gaps all but closed, its nodes, and its outputs."""
     x, layout = task.x.tree.build(task.x.cast(np.float64)), task.layout
     cuts, nodes = _first_nodes(task, x, count)
     segments, y = Segments(task.model, layout, cuts), task.data().ravel()
@@ -94,7 +92,7 @@ def _joined_up(task: Task, count: Any, progress: Any) -> tuple[Fit, np.ndarray]:
         result = attempted(dataclasses.replace(stage, noise=noise, criterion=criterion), progress)
         nodes = ends = np.array(result.params["nodes"])
         stage = dataclasses.replace(stage, values=np.append(result.params["values"], nodes))
-    return result, nodes
+    return result, nodes, call_afresh(segments.simulate, result.params["values"], nodes, x)[0]
 
 
 def _scales(nodes: np.ndarray, states: np.ndarray) -> np.ndarray:

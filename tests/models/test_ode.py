@@ -34,6 +34,10 @@ EXACT = signal.lsim(([-0.7], [2.0], [1], [0]), U, T, X0=[1.0], interp=False)[1]
 def test_a_short_pulse_is_never_stepped_over():
     pulse = Experiment([2.0], [0, 20, 0], t_u=[0, 1, 1.05])
     assert_allclose(LAG({"k": 1, "b": 1, "x0": 1}, pulse), [0.512567], atol=5e-7)
+    written = dataclasses.replace(LAG, rhs=lambda t, x, u, p: 20 * ((t > 1) & (t < 1 + p["b"])) - x)
+    for width in (0.05, 1e-6):
+        exact = np.exp(-2) + 20 * np.expm1(width) / np.e
+        assert_allclose(written(P | {"b": width}, [0, 2])[1], exact, rtol=1e-7)
 
 
 def test_inputs_are_held_or_interpolated_also_on_times_of_their_own():

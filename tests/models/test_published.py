@@ -1,4 +1,4 @@
-"""Optima of the public data sets, with default settings."""
+"""Optima of the public data sets, with default tolerances."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +20,7 @@ def test_pinene_from_zero(data):
 
 def test_gas_oil_from_zero(data):
     t, y = systems.table(data / "cops" / "gasoil.csv")
-    fit = jaxid.fit(jaxid.ode(systems.gas_oil, [1, 0]), t, y, np.zeros(3))
+    fit = jaxid.fit(jaxid.ode(systems.gas_oil, [1, 0], solver="nonstiff"), t, y, np.zeros(3))
     assert fit.success and fit.rss == pytest.approx(5.2365958e-3, abs=5e-11)
     assert_allclose(fit.params, [11.84674, 8.34452, 1.00144], atol=5e-6)
 
@@ -28,7 +28,7 @@ def test_gas_oil_from_zero(data):
 def test_marine(data):
     t, y = systems.table(data / "cops" / "marine.csv")
     model, start = (
-        jaxid.ode(systems.marine, lambda p: p["y0"]),
+        jaxid.ode(systems.marine, lambda p: p["y0"], solver="nonstiff"),
         {"g": np.zeros(7), "m": np.zeros(8)},
     )
     fit = jaxid.fit(model, t, y, start | {"y0": y[0]}, bounds=dict.fromkeys(start, (0, None)))
@@ -89,7 +89,9 @@ def test_theophylline_in_one_joint_fit_agrees_with_the_closed_form(data):
     subjects = [
         s for _, s in pd.read_csv(data / "pharmacokinetics" / "Theoph.csv").groupby("Subject")
     ]
-    model = jaxid.ode(absorption, [0, 0], lambda t, x, u, p: x[1] * p["ke"] / p["Cl"])
+    model = jaxid.ode(
+        absorption, [0, 0], lambda t, x, u, p: x[1] * p["ke"] / p["Cl"], solver="nonstiff"
+    )
     runs = [(jaxid.Experiment(s.Time, doses=[(0, [s.Dose.iloc[0], 0])]), s.conc) for s in subjects]
     start, options = {"ke": 0.1, "ka": 1.5, "Cl": 0.04}, {"local": "Cl", "log": ("ke", "ka", "Cl")}
     found = jaxid.fit_joint(model, runs, start, **options)

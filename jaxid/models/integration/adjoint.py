@@ -19,6 +19,7 @@ from jaxid.models.integration.tableaus import Tableau
 
 _HEAD = 5
 _TAPE_NUMBERS = 2**14  # or eight steps an interval. Steps beyond the tape are integrated again
+_LONG_TAPE = 2**24  # numbers, beyond which two steps an interval must do
 
 
 class _Tape(NamedTuple):
@@ -43,7 +44,8 @@ def pull_back(scheme: Scheme, moving: Sequence[bool], problem: Problem, weights:
     flags = jax.tree.unflatten(jax.tree.structure(problem), moving)
     intervals, size = len(weights[0]), sum(block.size for block in problem.start)
     width = _HEAD + size * (1 + scheme.field.base.has_switches)
-    capacity = max(8 * intervals, _TAPE_NUMBERS // width, 256)
+    ample = min(8 * intervals, _LONG_TAPE // width)
+    capacity = max(ample, 2 * intervals, _TAPE_NUMBERS // width, 256)
 
     def sweep(carry: tuple[_Sums, Array]) -> tuple[_Sums, Array]:
         sums, stop = carry
@@ -111,7 +113,7 @@ def _undoing(
             return scheme.field(s, y, *whole(inputs))
 
         def jump(state: Blocks, inputs: Any) -> Blocks:
-            return Chord(scheme.field, (s, y), (end, state), *whole(inputs)).jumped()
+            return Chord(scheme.field, (s, y), (end, state), *whole(inputs)).jumped()[0]
 
         if later:
             after, more = jax.vjp(jump, *later, inputs)[1](after)

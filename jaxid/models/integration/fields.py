@@ -173,22 +173,23 @@ class Chord:
         self.ends = lax.stop_gradient(jnp.stack([jnp.append(s, y[0]) for s, y in (before, after)]))
         self.crosses = switches.crosses(self._look, self.ends)
 
-    def jumped(self, taken: Any = True) -> Blocks:
-        """The blocks after the step, whose derivatives gain what the switches on its way add."""
-        return lax.cond(self.crosses & taken, self._jumped, lambda: list(self.after[1]))
+    def jumped(self) -> tuple[Blocks, Array]:
+        """The last blocks, whose derivatives gain what the jumps add, and the jumps' height."""
+        y = list(self.after[1])
+        return lax.cond(self.crosses, self._jumped, lambda: (y, jnp.zeros_like(y[0])))
 
     def _look(self, point: Array) -> switches.View:
         return self.field.base.view(point, *lax.stop_gradient((self.rows, self.args)))
 
-    def _jumped(self) -> Blocks:
-        matrix = switches.jumps(self._look, self.field.base.push, self.ends)
+    def _jumped(self) -> tuple[Blocks, Array]:
+        matrix, height = switches.jumps(self._look, self.field.base.push, self.ends)
 
         def shifted(s: Array, y: Blocks, rows: Sequence[Array], args: Sequence[Any]) -> Blocks:
             levels = self.field.base.view(jnp.append(s, y[0]), rows, args).levels
             shifts = matrix * (levels - lax.stop_gradient(levels))  # zero, but for derivatives
             return [y[0] + jnp.sum(jnp.where(matrix == 0, 0, shifts), axis=1)]
 
-        return self.field.lifted(shifted)(*self.after, self.rows, self.args)
+        return self.field.lifted(shifted)(*self.after, self.rows, self.args), height
 
 
 def chosen(values: Sequence[Any], flags: Sequence[bool]) -> list[Any]:

@@ -181,15 +181,17 @@ class _Loop:
     def attempt(self, phase: int, rows: Sequence[Array], sample: Array, place: Place) -> Place:
         """Try a step, take it or not, and choose the next."""
         s, y, peak, method = place.s, place.y, place.peak, self.scheme.methods[phase]
-        length, least, chord = lax.stop_gradient(rows[0][0]), _least(s), None
+        length, least = lax.stop_gradient(rows[0][0]), _least(s)
         h, end = self.aim(phase, length, sample, place)
         size = functools.partial(self.scheme.size, self.strides, y, peak)
         new, error, slopes = self.scheme.step(method, s, h, y, rows, self.args, size)
         if self.scheme.field.base.has_switches:
             # The method's own estimate takes a jump for a hundredth of what it is.
             chord = Chord(self.scheme.field, (s, y), (end, new), rows, self.args)
-            jump = [jnp.where(chord.crosses, h * (k[-1] - k[0]), 0) for k in slopes]
-            error = [abs(a) + abs(b) for a, b in zip(error, jump, strict=True)]
+            new, height = chord.jumped()
+            turns = [jnp.where(chord.crosses, abs(k[-1] - k[0]), 0) for k in slopes]
+            turns[0] = jnp.maximum(turns[0], height)
+            error = [abs(own) + h * turn for own, turn in zip(error, turns, strict=True)]
             least = jnp.maximum(least, chord.crosses * _SHARP * self.scheme.rtol * s)
 
         ratio = size(error, new)
@@ -209,8 +211,6 @@ class _Loop:
                 lambda: steps.is_at_stability_limit(method, slopes, lambda part: size(part, y)),
                 lambda: False,
             )
-        if chord and len(y) > 1:
-            new = chord.jumped(accepted)
         y = [jnp.where(accepted, a, b) for a, b in zip(new, y, strict=True)]
         after = place._replace(
             s=jnp.where(accepted, end, s),

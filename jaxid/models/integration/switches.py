@@ -28,6 +28,13 @@ class View(NamedTuple):
     levels: Array
 
 
+class Jumps(NamedTuple):
+    """What the crossings in a step do. It is exact for a step as short as true jumps make it."""
+
+    by_levels: Array  # the derivative of the last state by each level there
+    height: Array  # for each state, the sum of the sizes of the jumps in its rate
+
+
 class _Switch(Step):
     """A switch that is computed once, so that the rate agrees with its side to the last bit."""
 
@@ -65,18 +72,18 @@ def crosses(look: Callable[[Array], View], ends: Array) -> Array:
     return jnp.any(first != last)
 
 
-def jumps(look: Callable[[Array], View], push: Callable[..., Any], ends: Array) -> Array:
-    """How the state at the end of a step moves with each level there. `push` is a `jax.jvp`.
+def jumps(look: Callable[[Array], View], push: Callable[..., Any], ends: Array) -> Jumps:
+    """The jumps between the `ends` of a step. `push` is a `jax.jvp`.
 
-    The control of the step has made it very short if there is a true jump in it. The two rates are
-    still taken on either side of the crossing itself, since at a mere kink they must cancel.
+    The two rates are taken on either side of each crossing itself, so that they cancel at a mere
+    kink, and do not for a pulse that the step spans.
     """
 
     def at(share: Array) -> Array:
         return jnp.where(share < 1, ends[0] + share * (ends[1] - ends[0]), ends[1])
 
-    def add_first(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        matrix, start, count = carry
+    def add_first(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        so_far, start, count = carry
         sides = look(at(start)).sides
 
         def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -90,15 +97,17 @@ def jumps(look: Callable[[Array], View], push: Callable[..., Any], ends: Array) 
         _, speeds = push(lambda point: look(point).levels, (at(low),), (flow,))
         # Of switches that change together, a later one may only follow from the first.
         first = (jnp.arange(len(sides)) == jnp.argmax(before != after)) & (before != after)
-        change = (rates[1] - rates[0])[:, None] / speeds
-        return matrix + jnp.where(first & jnp.isfinite(change), change, 0), high, count + 1
+        jump = rates[1] - rates[0]
+        own = Jumps(jnp.where(first, jump[:, None] / speeds, 0), jnp.abs(jump))
+        total = jax.tree.map(lambda a, b: a + jnp.where(jnp.isfinite(b), b, 0), so_far, own)
+        return total, high, count + 1
 
-    def goes_on(carry: tuple[Array, ...]) -> Array:
+    def goes_on(carry: tuple[Any, ...]) -> Array:
         return (carry[1] < 1) & (carry[2] < _MOST_CROSSINGS)
 
     rate, sides, _ = jax.eval_shape(look, ends[0])
-    nothing = jnp.zeros(rate.shape + sides.shape, ends.dtype)
-    start: tuple[Array, ...] = nothing, jnp.zeros((), ends.dtype), jnp.int32(0)
+    nothing = Jumps(jnp.zeros(rate.shape + sides.shape, ends.dtype), jnp.zeros_like(rate))
+    start: tuple[Any, ...] = nothing, jnp.zeros((), ends.dtype), jnp.int32(0)
     return lax.while_loop(goes_on, add_first, start)[0]
 
 
