@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxid.base import xla
+
 SMALL = 32
 _TINY = 4  # beyond which XLA repeats the work of scalars in many fusions
 
@@ -49,7 +51,7 @@ def gram(vectors: Sequence[Array] | Array) -> Array:
     count = len(vectors)
     if count > SMALL + 1:
         matrix = jnp.asarray(vectors).reshape(count, -1)
-        return jnp.matmul(matrix, matrix.T, precision="highest")
+        return xla.matmul(matrix, matrix.T)
     # Tiles of 3 by 4 keep their sums in the 16 vector registers of AVX2. One reduction for each
     # entry, one for all of them, and a matrix product all measured 2 to 10 times slower.
     apart = lax.optimization_barrier([vector.ravel() for vector in vectors])
@@ -204,5 +206,5 @@ def entry(array: Array, k: Any) -> Array:
 
 def _from_root(root: Array, projection: Array) -> tuple[Array, Array, Array]:
     """The results of a regression from a root of the inverse and the target in that basis."""
-    inverse = jnp.matmul(root.T, root, precision="highest")
+    inverse = xla.matmul(root.T, root)
     return product(root.T, projection), product(projection, projection), inverse

@@ -39,6 +39,7 @@ _IN_ONE_KERNEL = (
         remat2 split squeeze stack tile transpose unstack""".split()  # noqa: SIM905
     )
 )
+_NEWER = jax.__version_info__ >= (0, 11)
 _CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
 _LIBRARY_REDUCTION = 4096  # entries from which JAX 0.10 hands a reduction to a library
 _LARGEST_PRODUCT = 4096  # entries in an operand; beyond that a library's matrix product is faster
@@ -47,8 +48,21 @@ _LARGEST_PRODUCT = 4096  # entries in an operand; beyond that a library's matrix
 @contextlib.contextmanager
 def precision(dtype: DTypeLike = np.float64) -> Iterator[None]:
     """Compute in `dtype` on this thread, with full-precision products (no TF32) on any device."""
-    with jax.enable_x64(np.dtype(dtype) == np.float64), jax.default_matmul_precision("highest"):
+    with jax.enable_x64(dtype == FLOAT64), jax.default_matmul_precision(_exactness(dtype)):
         yield
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b` at full precision, for code that a caller's transform may run."""
+    return jnp.matmul(a, b, precision=_exactness(jnp.result_type(a, b)))
+
+
+def _exactness(dtype: DTypeLike) -> str | None:
+    """A CPU's float64 products are exact anyway, and asking keeps them from XLA's library.
+
+    In a loop that library is four times as fast in JAX 0.12, and three times as slow in 0.10.
+    """
+    return None if _NEWER and dtype == FLOAT64 and on_cpu() else "highest"
 
 
 def precision_of(array: Any) -> contextlib.AbstractContextManager[None]:
@@ -167,7 +181,7 @@ def in_own_kernel(closed: Any, *args: Array) -> list[Any]:
         return name.startswith(("reduce", "cumsum", "arg")) and max(sizes) >= _LIBRARY_REDUCTION
 
     function = jaxpr_as_fun(closed)
-    if jax.__version_info__ >= (0, 11) or not fits_one_kernel(closed.eqns):
+    if _NEWER or not fits_one_kernel(closed.eqns):
         return function(*args)
     if any(map(is_taken, walk(closed.eqns))):
         return function(*args)

@@ -135,7 +135,10 @@ def _explore(
         status = first_that_holds(
             (~jnp.isfinite(cost), Status.NOT_FINITE), (level, Status.CONVERGED)
         )
-        notes = Round(explorer.begin(terrain(memo, cost)), cost, jnp.zeros((), bool))
+        fresh = lax.cond(
+            level, lambda: state.notes.notes, lambda: explorer.begin(terrain(memo, cost))
+        )
+        notes = Round(fresh, cost, jnp.zeros((), bool))
         return state._replace(trial=state.point, cost=cost, memo=memo, notes=notes, status=status)
 
     def go_on() -> State:
