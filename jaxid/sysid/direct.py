@@ -70,6 +70,9 @@ def triangle(
 
 def least_squares(R: np.ndarray) -> tuple[np.ndarray, float]:
     """The coefficients of a triangle's last column on the others, and the sum of squares left."""
+    from scipy.linalg import lstsq
+
     scale = np.linalg.norm(R[:, :-1], axis=0) + 1e-300
-    coefficients = np.linalg.lstsq(R[:, :-1] / scale, R[:, -1], 1e-12)[0] / scale
+    unit = lstsq(R[:, :-1] / scale, R[:, -1], 1e-12, check_finite=False, lapack_driver="gelsy")[0]
+    coefficients = unit / scale
     return coefficients, np.sum((R[:, :-1] @ coefficients - R[:, -1]) ** 2)

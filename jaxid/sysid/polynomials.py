@@ -13,7 +13,7 @@ from jaxid.models.predictor import Track
 from jaxid.models.realisation import Realisation, companion
 from jaxid.sysid.objective import Structure
 from jaxid.sysid.options import Options, is_helped
-from jaxid.sysid.regression import summed
+from jaxid.sysid.regression import delayed, summed
 from jaxid.sysid.study import LONG, LongModel, Study
 
 Counts = tuple[tuple[int, ...], ...]
@@ -118,11 +118,13 @@ class Orders(Structure):
         even = track.doubt is None and track.seen[:count].all() and not track.seen[count:].any()
         if self.sizes.keys() - {"a", "b"} or not (even and track.free[0]):
             return None
-        system, errors = self.system(p, 1.0), np.zeros_like(track.y)
-        whole, inputs = system._whole(), [np.append([u[0]] * self.lag, u) for u in track.u.T]
-        for i, (a, b) in enumerate(zip(whole["A"], whole["B"], strict=True)):
-            driven = summed(b, inputs)[self.lag + track.first :][:count] if inputs else 0
-            own = summed(a, track.y[:count].T) - driven
+        outputs, errors = len(self.na), np.zeros_like(track.y)
+        y, inputs = track.y[:count].T, [np.append([u[0]] * self.lag, u) for u in track.u.T]
+        tables = _table(p, "a", outputs, outputs), _table(p, "b", outputs, len(inputs))
+        for i, (a, b, nk) in enumerate(zip(*tables, self.nk, strict=True)):
+            own = y[i] + delayed(summed(a, y), 1)
+            if inputs:
+                own -= summed(b, map(delayed, inputs, nk))[self.lag + track.first :][:count]
             own = own[self.memory[i] :]
             errors[self.memory[i] : count, i] = own - own.mean() * track.free[1]
         return errors

@@ -28,9 +28,10 @@ def p_values(residuals: np.ndarray, fitted: np.ndarray) -> dict[str, float]:
 
 def autocorrelation(residuals: np.ndarray, lags: int) -> np.ndarray:
     """At lags from 1. NaN is a gap."""
-    centred = np.nan_to_num(residuals - np.nanmean(residuals))
-    squares = centred @ centred or 1.0
-    return np.array([centred[k:] @ centred[:-k] for k in range(1, lags + 1)]) / squares
+    seen = ~np.isnan(residuals)
+    centred = np.where(seen, residuals - residuals[seen].mean(), 0)
+    products = np.correlate(np.append(centred, np.zeros(lags)), centred)
+    return products[1:] / (products[0] or 1.0)
 
 
 def whiteness(correlations: np.ndarray, count: int) -> np.ndarray:

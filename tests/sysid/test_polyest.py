@@ -34,6 +34,13 @@ def test_benchmark_plant():
     assert distance(jaxid.arx(PLANT["d"], 2, 2)) > 4
 
 
+def test_ararmax_has_both_noise_polynomials():
+    noise = lfilter([1, 0.5], np.convolve(A, [1, -0.6]), E)
+    fit = jaxid.ararmax(Data(lfilter(B, A, U) + noise, U), 2, 2, 1, 1)
+    assert list(fit.params) == ["a", "b", "c", "d"]
+    assert distance(fit, TRUTH | {"d": [-0.6]}) < 3
+
+
 def test_arx_is_the_textbook_regression_and_compiles_nothing(no_compilation):
     y = PLANT["c"].y
     X = np.c_[-y[3:-1], -y[2:-2], U[1:-3], U[:-4], np.ones(996)]
