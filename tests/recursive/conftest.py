@@ -1,5 +1,8 @@
 """Random linear models, and two independent answers for them."""
 
+import functools
+
+import jax
 import numpy as np
 import pytest
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
@@ -36,6 +39,12 @@ def draw():
         return model, y, u
 
     return draw
+
+
+@pytest.fixture(scope="session")
+def jit():
+    """`jax.jit` for a program that runs a few times, so that it had better compile fast."""
+    return functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 @pytest.fixture(scope="session")

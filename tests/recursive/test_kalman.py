@@ -59,9 +59,8 @@ def test_diffuse_start_is_exact(draw, peer, seed):
 @pytest.mark.parametrize(
     "kind",
     [
-        {"varying": True},
-        {"m0": None, "P0": "stationary"},
-        {"states": 12, "outputs": 5},
+        {"varying": True, "m0": None, "P0": "stationary"},
+        {"states": 9, "outputs": 10},
         {"states": 40},
     ],
 )
@@ -70,7 +69,7 @@ def test_other_kinds_of_model(draw, peer, kind):
     check_against(peer(model, y, u), model, y, u)
 
 
-@pytest.mark.parametrize(("states", "outputs"), [(12, 5), (40, 2)])
+@pytest.mark.parametrize(("states", "outputs"), [(9, 10), (40, 2)])
 def test_large_models_fall_back_where_pivots_cancel(draw, peer, states, outputs):
     model, y, u = draw(0, 0.1, states, outputs, Q=np.ones((states, states)), P0=0)
     close(jaxid.kalman_filter(model, y, u).mean, peer(model, y, u).filtered_state.T)
@@ -87,9 +86,9 @@ def test_likelihood_of_a_large_model_with_many_outputs(draw, peer, gaps):
     close(jaxid.kalman_loglik(model, y, u), peer(model, y, u).llf, 1e-11)
 
 
-@pytest.mark.parametrize("change", [{}, {"R": np.eye(12) + 0.5}, {"R": [0, *[1] * 11]}])
+@pytest.mark.parametrize("change", [{}, {"R": np.eye(10) + 0.5}, {"R": [0, *[1] * 9]}])
 def test_many_outputs_with_independent_noise_or_not(draw, peer, change):
-    model, y, u = draw(0, 0.3, outputs=12, **{"R": np.linspace(0.5, 2, 12)} | change)
+    model, y, u = draw(0, 0.3, 9, 10, **{"R": np.linspace(0.5, 2, 10)} | change)
     theirs = peer(model, y, u)
     close(check_against(theirs, model, y, u).innovation_cov, theirs.forecasts_error_cov.T)
 

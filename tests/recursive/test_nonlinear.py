@@ -132,13 +132,13 @@ def test_live_steps_follow_the_callers_precision():
 
 
 @pytest.mark.parametrize(("run", "mode"), [(FILTERS[0], jax.jacfwd), (FILTERS[1], jax.grad)])
-def test_gradient(run, mode):
+def test_gradient(jit, run, mode):
     def loglik(v):
         return run(PENDULUM, 60, SWINGS, {"g": v[0]}, Q=v[1] ** 2, R=4e-4, P0=0.01).loglik
 
     point = np.array([0.9, 0.01])
     with jax.enable_x64():
-        both = jax.jit(mode(lambda v: (loglik(v),) * 2, has_aux=True))
+        both = jit(mode(lambda v: (loglik(v),) * 2, has_aux=True))
         expected = [(both(point + h)[1] - both(point - h)[1]) / 2e-7 for h in 1e-7 * np.eye(2)]
         assert_allclose(both(point)[0], expected, 1e-6)
 

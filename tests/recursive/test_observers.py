@@ -31,12 +31,12 @@ def test_steady_state_at_the_edges(draw):
         jaxid.steady_state(model.replace(C=[[0, 1, 0], [0, 0, 1]]))
 
 
-def test_steady_state_is_differentiable():
+def test_steady_state_is_differentiable(jit):
     def variance(q):
         return jaxid.steady_state(jaxid.StateSpace(A=1, C=1, Q=q, R=2, dt=1)).predicted_cov[0, 0]
 
     with jax.enable_x64():  # of (q + sqrt(q² + 8 q)) / 2
-        assert_allclose(jax.jit(jax.grad(variance))(1.0), 4 / 3, 1e-10)
+        assert_allclose(jit(jax.grad(variance))(1.0), 4 / 3, 1e-10)
 
 
 @pytest.mark.parametrize("poles", [[0.1, 0.2, 0.3], [0.5, 0.2 + 0.3j, 0.2 - 0.3j], [0, 0, 0]])
@@ -89,9 +89,9 @@ def test_bad_input_is_named(draw, change, options, message):
         jaxid.Observer(draw(0, **change)[0], **options)
 
 
-def test_observer_under_jit_and_grad():
+def test_observer_under_jit_and_grad(jit):
     def error(gain):  # of the second prediction, which is gain * 2
         level = jaxid.StateSpace(A=1, C=1, dt=1)
         return jaxid.observer(level, [2, 3], gain=gain).innovations[1] ** 2
 
-    assert_allclose(jax.jit(jax.vmap(jax.grad(error)))(np.array([0.5, 1])), [-8, -4])
+    assert_allclose(jit(jax.vmap(jax.grad(error)))(np.array([0.5, 1])), [-8, -4])

@@ -139,24 +139,24 @@ def test_live_steps_equal_the_whole_record():
     assert_allclose(single[1].params[5:], whole.params[5:], 1e-4)
 
 
-def test_under_jit_vmap_and_grad():
+def test_under_jit_vmap_and_grad(jit):
     X, y, _ = record()
 
     def cost(forgetting, y):
         return (jaxid.rls(X, y, forgetting=forgetting).innovations[5:] ** 2).sum()
 
     with jax.enable_x64():
-        slopes = jax.jit(jax.vmap(jax.grad(cost), (None, 0)))(0.9, np.stack([y, 2 * y]))
+        slopes = jit(jax.vmap(jax.grad(cost), (None, 0)))(0.9, np.stack([y, 2 * y]))
     expected = (cost(0.9 + 1e-6, y) - cost(0.9 - 1e-6, y)) / 2e-6
     assert_allclose(slopes, [expected, 4 * expected], 1e-6)
 
 
-def test_derivative_by_a_zero_that_comes_before_full_rank():
+def test_derivative_by_a_zero_that_comes_before_full_rank(jit):
     X, y, _ = record(samples=8)
     X, direction = X[:, :2], np.random.default_rng(1).normal(size=(8, 2))
     X[0, 0] = 0
 
-    @jax.jit
+    @jit
     def last(X, options):
         def run(X):
             result = jaxid.rls(X, y, **options)

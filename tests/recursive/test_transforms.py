@@ -27,7 +27,7 @@ def differences(function, point, step=1e-6):
     return np.stack([function(point + h) - function(point - h) for h in shifts], -1) / (2 * step)
 
 
-def test_derivatives_where_the_factors_have_none(draw):
+def test_derivatives_where_the_factors_have_none(jit, draw):
     """A moving average at 0, whose first state has no variance but a covariance of first order."""
     y = draw(0, 0.2)[1][:, 0]
 
@@ -39,13 +39,13 @@ def test_derivatives_where_the_factors_have_none(draw):
     point = np.array([0.0, 5.0])
     with jax.enable_x64():
         first = jax.jacfwd(lambda p: (loglik(p),) * 2, has_aux=True)
-        both = jax.jit(lambda p: jax.jvp(first, (p,), (np.array([1.0, 0]),), has_aux=True))
+        both = jit(lambda p: jax.jvp(first, (p,), (np.array([1.0, 0]),), has_aux=True))
         slopes, curvature, _ = both(point)
         assert_allclose(slopes, differences(lambda p: both(p)[2], point), 1e-6)
         assert_allclose(curvature, differences(lambda p: both(p)[0], point)[:, 0], 1e-6)
 
 
-def test_second_derivatives_through_reverse_mode():
+def test_second_derivatives_through_reverse_mode(jit):
     y = np.random.default_rng(0).normal(size=6)
 
     def by_filter(p, y):
@@ -57,13 +57,13 @@ def test_second_derivatives_through_reverse_mode():
 
     with jax.enable_x64():
         ours, theirs = (
-            jax.jit(jax.jacfwd(jax.grad(loglik), (0, 1)))(np.array([0.5, 2.0]), y)
+            jit(jax.jacfwd(jax.grad(loglik), (0, 1)))(np.array([0.5, 2.0]), y)
             for loglik in (by_filter, jointly)
         )
     assert_allclose(np.hstack(ours), np.hstack(theirs), 1e-10)
 
 
-def test_smoother_gradient_through_a_diffuse_start(draw):
+def test_smoother_gradient_through_a_diffuse_start(jit, draw):
     y = draw(0, 0.2)[1][:30, 0]
 
     def total(p):
@@ -73,35 +73,37 @@ def test_smoother_gradient_through_a_diffuse_start(draw):
 
     point = np.array([0.3, 1.5, 2.0])
     with jax.enable_x64():
-        both = jax.jit(jax.value_and_grad(total))
+        both = jit(jax.value_and_grad(total))
         assert_allclose(both(point)[1], differences(lambda p: both(p)[0], point), 1e-6)
 
 
-def test_vmap_over_models_and_series_in_float32(draw):
+def test_vmap_over_models_and_series_in_float32(jit, draw):
     cases = [draw(seed, 0.3) for seed in range(3)]
-    results = jax.jit(jax.vmap(jaxid.kalman_filter))(*jax.tree.map(lambda *a: np.stack(a), *cases))
+    results = jit(jax.vmap(jaxid.kalman_filter))(*jax.tree.map(lambda *a: np.stack(a), *cases))
     assert results.mean.dtype == np.float32
     assert_allclose(results.mean, [jaxid.kalman_filter(*case).mean for case in cases], atol=1e-4)
 
 
-def test_a_traced_matrix_that_is_no_covariance_gives_nan():
+def test_a_traced_matrix_that_is_no_covariance_gives_nan(jit):
     def loglik(Q):
         return jaxid.kalman_loglik(
             jaxid.StateSpace(np.eye(2), C=[1, 1], Q=Q, R=9, m0=0, dt=1), [1, 2]
         )
 
-    found = jax.vmap(loglik)(jnp.array([[[1, 1], [1, 1]], [[1, 2], [2, 1]], [[1, 0], [0, -1e-3]]]))
+    found = jit(jax.vmap(loglik))(
+        jnp.array([[[1, 1], [1, 1]], [[1, 2], [2, 1]], [[1, 0], [0, -1e-3]]])
+    )
     assert np.isnan(found).tolist() == [False, True, True]
 
 
-def test_likelihood_needs_constant_memory(draw):
+def test_likelihood_needs_constant_memory(jit, draw):
     def memory(samples):
         like = (
             jax.ShapeDtypeStruct((samples, 2), "float32"),
             jax.ShapeDtypeStruct((samples, 1), "float32"),
         )
         return (
-            jax.jit(jaxid.kalman_loglik)
+            jit(jaxid.kalman_loglik)
             .lower(draw(0)[0], *like)
             .compile()
             .memory_analysis()
@@ -125,7 +127,9 @@ def test_many_series_equal_each_alone(draw, gaps, run):
             assert_allclose(ours[i], alone, 1e-10, 1e-12)
 
 
-@pytest.mark.parametrize("kind", [{}, {"varying": True}, {"dt": None, "hold": "linear"}])
+@pytest.mark.parametrize(
+    "kind", [{}, {"varying": True, "m0": None, "P0": "stationary"}, {"dt": None, "hold": "linear"}]
+)
 def test_live_steps_equal_the_whole_record(draw, kind):
     model, y, u = draw(0, 0.3, **kind)
     t = (
@@ -146,7 +150,7 @@ def test_live_steps_equal_the_whole_record(draw, kind):
             live.step(state, y[0], u[0], t=None if t is None else t[0])
 
 
-def test_live_steps_under_scan_and_grad(draw, peer):
+def test_live_steps_under_scan_and_grad(jit, draw, peer):
     model, y, u = draw(0, 0.3, outputs=9, R=2)
 
     def loglik(scale):
@@ -159,7 +163,7 @@ def test_live_steps_under_scan_and_grad(draw, peer):
         return peer(model.replace(R=scale * model.R), y, u).llf
 
     with jax.enable_x64():
-        slope = jax.jit(jax.jacfwd(loglik))(1.0)
+        slope = jit(jax.jacfwd(loglik))(1.0)
     assert_allclose(slope, (whole(1 + 1e-6) - whole(1 - 1e-6)) / 2e-6, 1e-6)
 
 
