@@ -17,6 +17,7 @@ from jax import Array, lax
 from jaxid.base import xla
 
 SMALL = 32
+_WRITTEN_OUT = 12  # vectors whose inner products are compiled one by one
 _TINY = 4  # beyond which XLA repeats the work of scalars in many fusions
 
 
@@ -55,6 +56,8 @@ def gram(vectors: Sequence[Array] | Array) -> Array:
     # Tiles of 3 by 4 keep their sums in the 16 vector registers of AVX2. One reduction for each
     # entry, one for all of them, and a matrix product all measured 2 to 10 times slower.
     apart = lax.optimization_barrier([vector.ravel() for vector in vectors])
+    if count > _WRITTEN_OUT:
+        return _gram_in_a_loop(jnp.stack(apart))
     pairs = [(i, j) for i in range(count) for j in range(i + 1)]
     pairs.sort(key=lambda pair: (pair[0] // 3, pair[1] // 4))
     groups = -(-len(pairs) // 12)
@@ -66,6 +69,23 @@ def gram(vectors: Sequence[Array] | Array) -> Array:
     for k, (i, j) in enumerate(pairs):
         place[i, j] = place[j, i] = k
     return jnp.stack(entries).at[place].get(mode="promise_in_bounds")
+
+
+def _gram_in_a_loop(rows: Array) -> Array:
+    """The same tiles in a loop, so that one is compiled. Those at the edges overlap."""
+    count = len(rows)
+    corners = [(i, j) for i in range(0, count, 3) for j in range(0, min(i + 3, count), 4)]
+
+    def add(matrix: Array, corner: Array) -> tuple[Array, None]:
+        i, j = corner
+        left = [entry(rows, i + k) for k in range(3)]
+        right = [entry(rows, j + k) for k in range(4)]
+        tile = jnp.stack(sums([lax.mul(a, b) for a in left for b in right])).reshape(3, 4)
+        return lax.dynamic_update_slice(matrix, tile, (i, j), allow_negative_indices=False), None
+
+    inside = jnp.asarray(np.minimum(corners, [count - 3, count - 4]), jnp.int32)
+    lower = lax.scan(add, jnp.zeros((count, count), rows.dtype), inside)[0]
+    return jnp.where(np.tri(count, dtype=bool), lower, lower.T)
 
 
 def triangle(vectors: Sequence[Array] | Array) -> Array:

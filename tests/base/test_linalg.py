@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from jaxid.base import linalg, xla
 
 
-@pytest.mark.parametrize("count", [1, 7, 40])
+@pytest.mark.parametrize("count", [1, 4, 7, 16, 40])
 def test_regressions_match_numpy(count):
     @jax.jit
     def both(vectors, use):
