@@ -17,7 +17,7 @@ from jaxid.estimation.estimates import Estimates
 from jaxid.estimation.task import Member, Shared, Task
 from jaxid.solvers import loop, search
 from jaxid.solvers.methods import Method
-from jaxid.solvers.objective import Expansion, Linearise, Residuals
+from jaxid.solvers.objective import Expansion, Linearise, ModelCost
 from jaxid.solvers.quadratic import Normal, Quadratic, Triangular
 from jaxid.solvers.status import Status
 from jaxid.solvers.stopping import Context, Limits
@@ -91,7 +91,7 @@ class Plan:
             self.method, start, local, status, self.criterion.blank(local, self.shape)
         )
 
-    def objective(self, shared: Shared, member: Member, setup: Setup) -> Residuals:
+    def objective(self, shared: Shared, member: Member, setup: Setup) -> ModelCost:
         """A member's cost."""
         model, given = self.model, (shared.constants, member.values)
 
@@ -125,7 +125,7 @@ class Plan:
             return assemble(Normal, lambda *_: (value, columns), point, last, len(columns))
 
         value = functools.partial(model.value_at, *given, member.x)
-        return Residuals(value, linearise, functools.partial(assemble, self.form), judge)
+        return ModelCost(value, linearise, functools.partial(assemble, self.form), judge)
 
     def run(
         self,

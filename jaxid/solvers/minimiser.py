@@ -15,7 +15,7 @@ from jaxid.base.parameters import Space
 from jaxid.base.program import Constants
 from jaxid.solvers import implicit, loop, search
 from jaxid.solvers.methods import Method
-from jaxid.solvers.objective import Expansion, Linearise, Objective, Residuals, Scalar
+from jaxid.solvers.objective import Expansion, Linearise, ModelCost, Objective, Scalar
 from jaxid.solvers.quadratic import Normal, Quadratic, Triangular
 from jaxid.solvers.residuals import local_model
 from jaxid.solvers.status import Status
@@ -24,7 +24,7 @@ from jaxid.solvers.stopping import Context, Limits
 _SCALAR_DOF = 100  # a scalar cost has no noise level: a tenth of its square root stands in
 
 
-class Inputs(NamedTuple):
+class Numbers(NamedTuple):
     """The numbers of one problem."""
 
     values: Any
@@ -55,7 +55,7 @@ class Minimiser:
         space = self.model.space
         edges = np.cumsum([space.size, len(space.free), len(space.free)])
         *box, limits = jnp.split(numbers, edges.tolist())
-        inputs = Inputs._make([*box, *rest])
+        inputs = Numbers._make([*box, *rest])
         free_values, (outcome, iterations, path) = self._search(
             inputs, Limits(*jnp.unstack(limits))
         )
@@ -63,10 +63,10 @@ class Minimiser:
         values = space.put(inputs.values, free_values)
         return self.packing.pack((values, cost, outcome, iterations, path))
 
-    def differentiable(self, inputs: Inputs, limits: Limits) -> Any:
+    def differentiable(self, inputs: Numbers, limits: Limits) -> Any:
         """Solve, with derivatives of the solution and of its cost."""
 
-        def smooth_cost(free_values: Array, inputs: Inputs) -> Array:
+        def smooth_cost(free_values: Array, inputs: Numbers) -> Array:
             if self.fence:
                 raise TypeError("A solution under constraints cannot be differentiated.")
             return self._cost(free_values, inputs)
@@ -76,7 +76,7 @@ class Minimiser:
         values = self.model.space.put(inputs.values, free_values)
         return values, self._cost(free_values, inputs), *report
 
-    def _cost(self, free_values: Array, inputs: Inputs) -> Array:
+    def _cost(self, free_values: Array, inputs: Numbers) -> Array:
         values = self.model.space.put(inputs.values, free_values)
         result = self.model.value(inputs.constants, values, inputs.args)
         cost = jnp.sum(result if self.scalar else (result * result.conj()).real)
@@ -85,7 +85,7 @@ class Minimiser:
             return jnp.where(jnp.all(room >= 0), cost, jnp.inf)
         return cost
 
-    def _objective(self, inputs: Inputs) -> Objective:
+    def _objective(self, inputs: Numbers) -> Objective:
         if self.scalar:
             space = self.model.space
             start = space.to_point(space.take(inputs.values))
@@ -98,14 +98,14 @@ class Minimiser:
             return Expansion(local, local.squares)
 
         given = inputs.constants, inputs.values, inputs.args
-        return Residuals(
+        return ModelCost(
             functools.partial(self.model.value_at, *given),
             functools.partial(self.model.linearise, *given),
             functools.partial(assemble, Triangular),
             functools.partial(assemble, Normal),
         )
 
-    def _search(self, inputs: Inputs, limits: Limits) -> tuple[Array, Any]:
+    def _search(self, inputs: Numbers, limits: Limits) -> tuple[Array, Any]:
         space, count, method = self.model.space, len(self.model.space.free), self.method
         dof = _SCALAR_DOF if self.scalar else self.model.samples - count
         context = Context(0.0, dof, jnp.inf, np.array(space.log))

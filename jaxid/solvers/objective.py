@@ -68,7 +68,7 @@ class Objective:
 
 
 @dataclasses.dataclass(frozen=True)
-class Residuals(Objective):
+class ModelCost(Objective):
     """A cost of a model's result, whose local model is Gauss-Newton's."""
 
     value: Callable[[Array], Array]

@@ -14,7 +14,7 @@ from jaxid.base.parameters import Layout, Names
 from jaxid.base.reading import Reading, first_reading, read_model
 from jaxid.solvers import curvature, messages
 from jaxid.solvers.methods import Method, read_method
-from jaxid.solvers.minimiser import Inputs, Minimiser
+from jaxid.solvers.minimiser import Minimiser, Numbers
 from jaxid.solvers.objective import MOST_DENSE
 from jaxid.solvers.status import Status, warn
 from jaxid.solvers.stopping import Limits, read_limits
@@ -108,7 +108,7 @@ def _solve(
     scalar: bool = False,
     constraints: Function | None = None,
 ) -> Solution:
-    def read(reading: Reading) -> tuple[Layout, Minimiser, Inputs, Limits]:
+    def read(reading: Reading) -> tuple[Layout, Minimiser, Numbers, Limits]:
         dtype = jax.dtypes.canonicalize_dtype(float)
         layout, values = reading.flat(p0, fixed, log)
         args_tree, arrays = reading.inputs(args)
@@ -129,7 +129,7 @@ def _solve(
         )
         limits = read_limits(tol, max_iterations, Limits(max_iterations=chosen.max_iterations))
         rows = min(int(limits.max_iterations), 200_000) + 2 if record else 0
-        inputs = Inputs(values.astype(dtype), *layout.box(bounds, dtype), constants, own, arrays)
+        inputs = Numbers(values.astype(dtype), *layout.box(bounds, dtype), constants, own, arrays)
         return layout, Minimiser(model, fence, chosen, scalar, rows), inputs, limits
 
     if not xla.is_traced(p0, args, bounds):
@@ -168,7 +168,7 @@ def _cast(reading: Reading, leaf: Any, dtype: Any) -> Any:
     return leaf if kept else leaf.astype(dtype)
 
 
-def _on_host(layout: Layout, minimiser: Minimiser, inputs: Inputs, limits: Limits) -> Solution:
+def _on_host(layout: Layout, minimiser: Minimiser, inputs: Numbers, limits: Limits) -> Solution:
     with jax.core.eval_context():
         values, cost, outcome, iterations, path = _search(minimiser, inputs, limits)
         status = Status(int(outcome.status))
@@ -186,7 +186,7 @@ def _on_host(layout: Layout, minimiser: Minimiser, inputs: Inputs, limits: Limit
     return Solution(params, status == Status.CONVERGED, status, cost[()], iterations, path)
 
 
-def _search(minimiser: Minimiser, inputs: Inputs, limits: Limits) -> tuple[Any, ...]:
+def _search(minimiser: Minimiser, inputs: Numbers, limits: Limits) -> tuple[Any, ...]:
     """The results of one search, and of another along a kink if that has stalled."""
     numbers = np.concatenate([*inputs[:3], limits])
     packed = xla.fetch(_concrete(minimiser)(numbers, *inputs[3:]))
