@@ -195,15 +195,19 @@ class Tap(NamedTuple):
 def wiring(nk: Any, na: Any, nb: Any, nf: Any) -> list[list[list[Tap]]]:
     """The taps of each channel. One is enough, unless B would need many states of its own."""
 
+    columns = zip(zip(*nk, strict=True), zip(*nb, strict=True), strict=True)
+    least = [min(itertools.compress(*pair), default=0) for pair in columns]
+    orders = [max(*row, 1) for row in na]
+
     def taps(i: int, j: int) -> list[Tap]:
         if not nb[i][j]:
             return []
-        first, last, order = nk[i][j], nk[i][j] + nb[i][j] - 1, nf[i][j] or max(*na[i], 1)
-        shared = max(min(k[j] for k, n in zip(nk, nb, strict=True) if n[j]) - 1, 0)
+        first, last, order = nk[i][j], nk[i][j] + nb[i][j] - 1, nf[i][j] or orders[i]
+        shared = max(least[j] - 1, 0)
         if last - shared <= order + _SPARE_STATES:
             return [Tap(j, shared, first, last)]
-        *tops, least = range(last, max(first, 1) - 1, -order)
+        *tops, lowest = range(last, max(first, 1) - 1, -order)
         later = [Tap(j, top - order, top - order + 1, top) for top in tops]
-        return [Tap(j, max(least - order, 0), first, least), *later]
+        return [Tap(j, max(lowest - order, 0), first, lowest), *later]
 
     return [[taps(i, j) for j in range(len(row))] for i, row in enumerate(nb)]

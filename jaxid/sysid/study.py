@@ -67,6 +67,11 @@ class Study:
         if len({record.hold for record in self.data}) > 1:
             raise ValueError("The records differ in hold. Give them all the same.")
         self.y = np.concatenate([record.outputs for record in self.data])
+        if len(self.y) < self.outputs:
+            raise ValueError(
+                f"The record is too short: it has {counted(len(self.y), 'sample')} of "
+                f"{self.outputs} outputs. Time must run along the first axis."
+            )
         counts = len(self.y) - np.isnan(self.y).sum(0)
         if not counts.all():
             raise ValueError(f"The output {first.y_names[counts.argmin()]!r} holds no value.")
@@ -101,13 +106,10 @@ class Study:
         free = sum(not record.at_rest for record in self.records)
         needed = unknowns + free * states + len(self.records) * (delay + 1)
         if self.count <= needed:
-            advice = "Lower the orders, or record for longer."
-            if self.count < self.outputs:
-                advice = f"It has {self.outputs} outputs: time must run along the first axis."
             raise ValueError(
                 f"The record is too short: it has {counted(self.count, 'usable sample')}, but "
                 f"this model needs more than {needed}, for {counted(unknowns, 'parameter')}, its "
-                f"delay, its initial state and an offset. {advice}"
+                "delay, its initial state and an offset. Lower the orders, or record for longer."
             )
 
     def require_excitation(self, orders: Any, offset: bool) -> None:

@@ -152,7 +152,9 @@ def test_slow_inputs_are_told_apart():
         wander = signal.lfilter([0.02], np.poly([0.95, 0.9]), rng.normal(size=N))
         y = response([2], [40, 1], 24, pulse) + response([-3], [70, 1], u=wander) + 0.02 * E
         u = np.c_[pulse, wander]
-        fit = procest(Data(np.c_[y, 4 * wander + E], u), [["P1D", "P1"], [None, "P0"]])
+        fit = procest(
+            Data(np.c_[y, 4 * wander + rng.normal(size=N)], u), [["P1D", "P1"], [None, "P0"]]
+        )
         first, second = fit.params["G"][0]
         assert first == pytest.approx({"Kp": 2, "Tp1": 40, "Td": 24}, rel=0.02)
         assert second == pytest.approx({"Kp": -3, "Tp1": 70}, rel=0.02)

@@ -210,7 +210,7 @@ def test_many_records_at_once():
     ("call", "message"),
     [
         (lambda: armax(PLANT["c"][:8]), "too short"),
-        (lambda: armax(Data(E[None], U[None])), "time must run along the first axis"),
+        (lambda: armax(Data(E[None], U[None])), "Time must run along the first axis"),
         (lambda: jaxid.oe(Data(E, np.sin(0.3 * np.arange(1000))), 2, 2), "exciting of order 2"),
         (lambda: jaxid.arx(Data(E, np.c_[U, 2 * U]), 1, 1), "move together"),
         (lambda: jaxid.arx(Data(E, U, t=np.cumsum(np.abs(E))), 1, 1), "uneven"),
