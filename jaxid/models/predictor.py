@@ -98,9 +98,13 @@ def least_errors(
     start, columns, inverse = settle(held, track, drifts, held_given)
     found = run(system, track, start + (given - held_given))
     weights = _weights(track)
-    vectors, times = columns.reshape(len(columns), -1), _product(system.A)
+    vectors = columns.reshape(len(columns), -1)
     weighted = jnp.where(track.seen > 0, found.white * weights**2, 0).ravel()
-    mimicked = times(times(inverse, times(vectors, weighted))[None], vectors)
+    if len(system.A) > MANY_STATES:
+        mimicked = inverse @ (vectors @ weighted) @ vectors
+    else:  # a long matrix product would keep the search out of one kernel
+        shares = linalg.product(inverse, linalg.product(vectors, weighted))
+        mimicked = jnp.sum(shares[:, None] * vectors, axis=0)
     errors = found.white - mimicked.reshape(found.white.shape)
     spare = columns[jnp.argmax(linalg.diagonal(inverse) > 0)] * jnp.any(inverse != 0)
     spare *= lax.rsqrt(jnp.sum((spare * weights) ** 2) + 1e-300)

@@ -64,7 +64,7 @@ class Gridded(NamedTuple):
 
 def shared_length(count: int) -> int:
     """The length to which records of about this size are padded, to share compiled code."""
-    step = max(1 << (count - 1).bit_length() >> 3, 1)
+    step = min(max(1 << (count - 1).bit_length() >> 3, 1), 4 * _SHORTEST)
     return max(-(-count // step) * step, _SHORTEST)
 
 
