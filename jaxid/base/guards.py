@@ -15,9 +15,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
+from jaxid.base.bilinear import bilinear
 from jaxid.base.program import Program, Step, trace
 
 # With a finite result but an infinite slope; with an infinite result; with a finite one from that.
@@ -102,7 +101,7 @@ def _guard(plain: Callable[..., Array], name: str = "") -> Callable[..., Array]:
     def rule(operands: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
         result = function(*operands)
         terms = [
-            _times.bind(
+            _times(
                 _guard(functools.partial(slope, i))(*operands),
                 jnp.broadcast_to(tangent, result.shape),
             )
@@ -119,16 +118,7 @@ def _product(a: Array, b: Array) -> Array:
     return jnp.where((a == 0) | (b == 0), 0, a * b)
 
 
-def _batched(operands: Sequence[Array], axes: Sequence[Any]) -> tuple[Array, int]:
-    pairs = list(zip(operands, axes, strict=True))
-    size = next(operand.shape[axis] for operand, axis in pairs if axis is not None)
-    return _times.bind(*[batching.bdim_at_front(*pair, size) for pair in pairs]), 0
-
-
-# A primitive, since JAX can neither transpose a `where` on a tangent nor see that it is linear.
-_times = Primitive("guarded_mul")
-_times.def_impl(_product)
-_times.def_abstract_eval(lambda a, b: a.update(weak_type=False))
-mlir.register_lowering(_times, mlir.lower_fun(_product, multiple_results=False))
-ad.defbilinear(_times, lambda ct, _, b: _times.bind(ct, b), lambda ct, a, _: _times.bind(a, ct))
-batching.primitive_batchers[_times] = _batched
+# JAX can neither transpose a `where` on a tangent nor see that it is linear.
+_times: Callable[..., Array] = bilinear(
+    "guarded_mul", _product, lambda ct, _, b: _times(ct, b), lambda ct, a, _: _times(a, ct)
+)

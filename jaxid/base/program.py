@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
+from jaxid.base import convolution
 from jaxid.base.fingerprint import Key, operation_key
 
 
@@ -114,6 +115,8 @@ class Program:
             results: Sequence[Any]
             if body := self._calls.get(equation.primitive.name):
                 results = self._record(equation.params[body], read(equation.invars))
+            elif faster := convolution.replacement(equation):
+                results = self._record(faster, read(equation.invars))
             else:
                 operands = tuple([self._slot(value, equation) for value in read(equation.invars)])
                 results = range(self.slots, self.slots + len(equation.outvars))

@@ -32,11 +32,12 @@ _IN_ONE_KERNEL = (
     ELEMENTWISE
     | LOOPS
     | frozenset(
-        """argmax argmin bitcast_convert_type broadcast_in_dim closed_call concatenate cond cumsum
-        custom_jvp_call custom_vjp_call dot_general dynamic_slice dynamic_update_slice empty
-        empty2 gather guided integrate iota jit le_to lt_to optimization_barrier pad platform_index
-        reduce reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum reshape rev slice
-        remat2 split squeeze stack tile transpose unstack""".split()  # noqa: SIM905
+        """argmax argmin bitcast_convert_type broadcast_in_dim closed_call concatenate cond
+        correlate cumsum custom_jvp_call custom_vjp_call dot_general dynamic_slice
+        dynamic_update_slice empty empty2 gather guided integrate iota jit le_to lt_to
+        optimization_barrier pad platform_index reduce reduce_and reduce_max reduce_min reduce_or
+        reduce_prod reduce_sum reshape rev slice remat2 split squeeze stack tile transpose
+        unstack""".split()  # noqa: SIM905
     )
 )
 _NEWER = jax.__version_info__ >= (0, 11)

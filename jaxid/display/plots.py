@@ -8,7 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jaxid.base.arrays import MOST_OUTPUTS
+from jaxid.criteria.poisson import Poisson
 from jaxid.criteria.robust import Resistant
+from jaxid.criteria.variances import Proportional
 from jaxid.display.curves import MOST_POINTS, choose_axis, trace_curve
 
 if TYPE_CHECKING:
@@ -53,6 +55,8 @@ def plot_fit(fit: "Fit", x: Any, level: float) -> Figure:
     position, (along, curve, bands) = axis.position, trace_curve(fit, axis, level)
     noise = fit._task.noise
     deviation = np.sqrt(np.broadcast_to(noise.variance(y.shape), y.shape))
+    if varying := isinstance(fit._task.criterion, Poisson | Proportional):
+        deviation = np.where(fit._deviations > 0, fit._deviations, np.nan)
     shown = slice(None, None, max(len(y) // MOST_POINTS, 1))
     panels = _panels(y)
 
@@ -87,7 +91,7 @@ def plot_fit(fit: "Fit", x: Any, level: float) -> Figure:
     elif least:
         bottom.set_xscale("log")
     axes[0, 0].set_ylabel("y")
-    axes[1, 0].set_ylabel("weighted residual" if noise.option else "residual")
+    axes[1, 0].set_ylabel("weighted residual" if noise.option or varying else "residual")
     axes[0, 0].legend(frameon=False, loc="best" if len(y) < 5000 else "upper right")
     if not fit.success:
         figure.suptitle(f"Fit failed: {fit.status.name}", color=MODEL)

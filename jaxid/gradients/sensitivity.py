@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxid.base import xla
 from jaxid.base.arrays import as_real
 from jaxid.base.calling import call_afresh
 from jaxid.gradients.partials import Linearised, Partials, checked
@@ -66,7 +67,7 @@ def state_sensitivities(local: Linearised, system: Any = None) -> tuple[Array, A
         state, by_p = joined[:, 0], joined[:, 1:]
         if system is None:
             f_x, f_p = (local.partial(name, t, state, u) for name in ("f_x", "f_p"))
-            change = jnp.matmul(f_x, by_p, precision="highest") + f_p
+            change = xla.matmul(f_x, by_p) + f_p
         else:
             change = like(by_p, system(t, local.unravel(state), by_p, u, local.p), "system")
         return jnp.column_stack([local.f(t, state, u), change])
@@ -86,7 +87,7 @@ def output_sensitivities(local: Linearised, states: Array, by_p: Array) -> Array
 
     def one(t: Array, u: Any, state: Array, by_p: Array) -> Array:
         h_x, h_p = (local.partial(name, t, state, u) for name in ("h_x", "h_p"))
-        return jnp.matmul(h_x, by_p, precision="highest") + h_p
+        return xla.matmul(h_x, by_p) + h_p
 
     samples = local.line.samples
     return jax.vmap(one)(samples.times, samples.inputs, samples.of(states), samples.of(by_p))

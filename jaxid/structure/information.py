@@ -48,7 +48,7 @@ def fisher(
         sigma = None
     if xla.is_traced(p, x, sigma, noise_cov):
         rows = _traced_rows(model, p, x, sigma, noise_cov, fixed, log)
-        return jnp.matmul(rows.T, rows, precision="highest")
+        return xla.matmul(rows.T, rows)
     with xla.precision(), jax.core.eval_context():
         subject = read_subject(model, p, x, fixed, log)
         rows = sensitivities(subject, stated_noise(subject, sigma, noise_cov), subject.values)
