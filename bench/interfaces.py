@@ -113,6 +113,10 @@ JOBS = {
     "residual_tests": lambda d: jaxid.residual_tests(d.data, d.arx),
     "fisher": lambda d: jaxid.fisher(decay, P, d.t),
     "design_points": lambda d: jaxid.design_points(decay, P, d.t, 10),
+    "design_input": lambda d: jaxid.design_input(STEP, P, d.x[0][:1000], (-1, 1)),
+    "distinguishability": lambda d: jaxid.distinguishability(LAG, P, LAG, START, d.x),
+    "linearity": lambda d: jaxid.linearity(LAG, P, d.x),
+    "refit_test": lambda d: jaxid.refit_test(decay, P, d.t),
     "identifiability": lambda d: jaxid.identifiability(LAG, P, d.x),
     "practical_identifiability": lambda d: jaxid.practical_identifiability(decay, P, d.t),
 }

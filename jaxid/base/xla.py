@@ -33,11 +33,11 @@ _IN_ONE_KERNEL = (
     | LOOPS
     | frozenset(
         """argmax argmin bitcast_convert_type broadcast_in_dim closed_call concatenate cond
-        correlate cumsum custom_jvp_call custom_vjp_call dot_general dynamic_slice
-        dynamic_update_slice empty empty2 gather guided integrate iota jit le_to lt_to
-        optimization_barrier pad platform_index reduce reduce_and reduce_max reduce_min reduce_or
-        reduce_prod reduce_sum reshape rev slice remat2 split squeeze stack tile transpose
-        unstack""".split()  # noqa: SIM905
+        correlate cumprod cumsum custom_jvp_call custom_vjp_call dot_general dynamic_slice
+        dynamic_update_slice empty empty2 gather guided igamma integrate iota jit le_to lt_to
+        optimization_barrier pad platform_index polynomial reduce reduce_and reduce_max reduce_min
+        reduce_or reduce_prod reduce_sum reshape rev slice remat2 split squeeze stack tile
+        transpose unstack""".split()  # noqa: SIM905
     )
 )
 _NEWER = jax.__version_info__ >= (0, 11)
@@ -105,13 +105,23 @@ def walk(equations: Iterable[Any]) -> Iterator[Any]:
 
 def fits_one_kernel(equations: Iterable[Any]) -> bool:
     """Whether XLA can compile these equations, loops and all, as one CPU kernel."""
-    return on_cpu() and all(
-        equation.primitive.name in _IN_ONE_KERNEL
-        and not (
-            equation.primitive.name == "dot_general"
-            and max(operand.aval.size for operand in equation.invars) > _LARGEST_PRODUCT
-        )
-        for equation in walk(equations)
+
+    def fits(equation: Any) -> bool:
+        name = equation.primitive.name
+        if name == "call_hi_primitive":
+            return fits_one_kernel(expansion(equation).eqns)
+        if name == "dot_general":
+            return max(operand.aval.size for operand in equation.invars) <= _LARGEST_PRODUCT
+        return name in _IN_ONE_KERNEL
+
+    return on_cpu() and all(map(fits, walk(equations)))
+
+
+def expansion(equation: Any) -> Any:
+    """The jaxpr of an operation that JAX 0.12 defines by simpler ones, such as `einsum`."""
+    shapes = [jax.ShapeDtypeStruct(atom.aval.shape, atom.aval.dtype) for atom in equation.invars]
+    return jax.make_jaxpr(functools.partial(equation.primitive.to_lojax, **equation.params))(
+        *shapes
     )
 
 

@@ -16,7 +16,13 @@ def repeated(step):
 
 @pytest.mark.parametrize(
     ("step", "one_kernel"),
-    [(jnp.sin, True), (jnp.sort, False), (lambda x: jnp.linalg.solve(jnp.diag(x), x), False)],
+    [
+        (jnp.sin, True),
+        (lambda x: jnp.interp(x, jnp.arange(3.0), jnp.sinc(x / 4)), True),
+        (lambda x: jnp.einsum("i,j->i", x, jnp.cumprod(x / 9)), True),
+        (jnp.sort, False),
+        (lambda x: jnp.linalg.solve(jnp.diag(x), x), False),
+    ],
 )
 def test_only_plain_arithmetic_is_one_kernel(step, one_kernel):
     x, function = np.array([3.0, 1.0, 2.0], np.float32), repeated(step)

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from jaxid.base import xla
 from jaxid.base.reading import advice
 from jaxid.structure.algebra import primitives
 from jaxid.structure.algebra.expression import Unsupported, opaque
@@ -104,10 +105,7 @@ class _Run:
         return [unknown(np.empty(variable.aval.shape)) for variable in equation.outvars]
 
     def _expanded(self, equation: Any, *args: np.ndarray) -> Any:
-        """An operation that JAX defines by simpler ones, as it does `einsum` from version 0.12."""
-        shapes = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in equation.invars]
-        expanded = functools.partial(equation.primitive.to_lojax, **equation.params)
-        return self.program(jax.make_jaxpr(expanded)(*shapes), args)
+        return self.program(xla.expansion(equation), args)
 
     def _cond(self, equation: Any, index: np.ndarray, *args: np.ndarray) -> Any:
         branches = equation.params["branches"]
