@@ -18,7 +18,7 @@ _SHORTEST = 1e-4  # of the longest axis. A shorter one could be given up for the
 _RIDGE = 1e-10  # of a reference design's information, so that singular designs can be compared
 
 
-class Criterion(NamedTuple):
+class Optimality(NamedTuple):
     """The logarithm of a power mean of the variances along the axes of the error ellipsoid.
 
     Information matrices are taken in coordinates in which that of a reference design is the
@@ -55,7 +55,7 @@ class Criterion(NamedTuple):
         half = axes.mT @ half
         return half.mT @ ((shares / variances[:, -1:])[..., None] * half) / len(inverse)
 
-    def smoothed(self) -> list["Criterion"]:
+    def smoothed(self) -> list["Optimality"]:
         """Differentiable criteria that tend to this one, to be minimised in turn."""
         orders = [4.0, 32.0, 256.0, 4096.0] if self.order == np.inf else [self.order]
         return [self._replace(order=order) for order in orders]
@@ -63,7 +63,7 @@ class Criterion(NamedTuple):
 
 def read_criterion(
     name: str, c: Any, subject: Subject, guesses: np.ndarray, reference: np.ndarray, what: str
-) -> Criterion:
+) -> Optimality:
     """The criterion, given for each guess the sensitivities of a design that tries everything."""
     read_choice(name, "criterion", _ORDERS)
     if (name == "c") != (c is not None):
@@ -80,7 +80,7 @@ def read_criterion(
         bases.append(parts.root.T)
         _, lengths, axes = np.linalg.svd(wanted @ parts.root.T, full_matrices=False)
         targets.append(np.maximum(lengths, _SHORTEST * lengths[0])[:, None] * axes)
-    return Criterion(_ORDERS[name], np.stack(bases), np.stack(targets))
+    return Optimality(_ORDERS[name], np.stack(bases), np.stack(targets))
 
 
 def read_guesses(prior: Any, subject: Subject, draws: int, seed: int) -> np.ndarray:

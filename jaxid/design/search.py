@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxid.base import xla
 from jaxid.base.jacobian import Model
-from jaxid.design.criteria import Criterion
+from jaxid.design.criteria import Optimality
 from jaxid.structure.subject import INPUT, Subject, compiled_linearise, linearise
 
 _RANDOM_INPUTS = 128
@@ -56,7 +56,7 @@ class Search:
         return inputs
 
     def best(
-        self, goal: Criterion, starts: int, random: np.random.Generator
+        self, goal: Optimality, starts: int, random: np.random.Generator
     ) -> tuple[np.ndarray, float]:
         """The best levels found, and how many repeats of the best random binary ones they equal."""
         binary = self._ranked(goal, self.random_levels(random, _RANDOM_INPUTS, binary=True))
@@ -70,7 +70,7 @@ class Search:
         rival, own = self._losses(goal, [binary[0], levels])
         return levels, float(np.exp(rival - own))
 
-    def _losses(self, goal: Criterion, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    def _losses(self, goal: Optimality, inputs: Sequence[np.ndarray]) -> np.ndarray:
         """The criterion for each of several levels, or infinity where the model fails."""
         parts = [inputs[i : i + _TOGETHER] for i in range(0, len(inputs), _TOGETHER)]
         information = np.concatenate([self._information(goal, part) for part in parts])
@@ -79,11 +79,11 @@ class Search:
         losses[sound] = goal.loss(information[sound])
         return losses
 
-    def _ranked(self, goal: Criterion, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def _ranked(self, goal: Optimality, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Several levels, the best first."""
         return [inputs[i] for i in np.argsort(self._losses(goal, inputs), kind="stable")]
 
-    def _improved(self, goal: Criterion, levels: np.ndarray) -> np.ndarray:
+    def _improved(self, goal: Optimality, levels: np.ndarray) -> np.ndarray:
         """The end of a bounded quasi-Newton descent."""
         from scipy.optimize import Bounds, minimize
 
@@ -99,7 +99,7 @@ class Search:
         return levels.reshape(self._shape)
 
     def _rearranged(
-        self, goal: Criterion, levels: np.ndarray, random: np.random.Generator
+        self, goal: Optimality, levels: np.ndarray, random: np.random.Generator
     ) -> np.ndarray:
         """The end of a run of random moves, of which those that help are kept.
 
@@ -113,7 +113,7 @@ class Search:
                 levels, best = trials[losses.argmin()], losses.min()
         return levels
 
-    def _tidied(self, goal: Criterion, levels: np.ndarray) -> np.ndarray:
+    def _tidied(self, goal: Optimality, levels: np.ndarray) -> np.ndarray:
         """Without the last changes, if they come too late to reach the output."""
         (best,) = self._losses(goal, [levels])
         for last in range(len(levels) - 2, -1, -1):
@@ -123,7 +123,7 @@ class Search:
             levels = held
         return levels
 
-    def _loss_and_gradient(self, goal: Criterion, flat: np.ndarray) -> tuple[float, np.ndarray]:
+    def _loss_and_gradient(self, goal: Optimality, flat: np.ndarray) -> tuple[float, np.ndarray]:
         """Both times the number of levels, so that a unit step moves each by a fair amount."""
         levels, gradient = flat.reshape(self._shape), np.zeros(self._shape)
         (information,) = self._information(goal, [levels])
@@ -136,7 +136,7 @@ class Search:
         gradient *= self._low - self._high
         return float(goal.loss(information)) * flat.size, gradient.ravel() * flat.size
 
-    def _information(self, goal: Criterion, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    def _information(self, goal: Optimality, inputs: Sequence[np.ndarray]) -> np.ndarray:
         """The matrices of several levels, for each guess."""
         run, constants = compiled_linearise(self._subject.traced), self._subject.constants
         experiments = [_with(self._arrays, self._slot, self.input(levels)) for levels in inputs]

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from jaxid.design.criteria import Criterion
+from jaxid.design.criteria import Optimality
 
 _GAP = 1e-7  # the loss of efficiency at which the search for proportions ends
 _MOST_ROUNDS = 200
@@ -13,7 +13,7 @@ _SHORTLIST = 512  # the candidates that an exchange tries, of those that promise
 _RANDOM_STARTS = 8
 
 
-def optimal_weights(criterion: Criterion, rows: np.ndarray) -> tuple[np.ndarray, float]:
+def optimal_weights(criterion: Optimality, rows: np.ndarray) -> tuple[np.ndarray, float]:
     """The best proportions, and a loss that no design can beat.
 
     The weights are optimised on a few candidates, and the one that promises most then joins them.
@@ -37,7 +37,7 @@ def optimal_weights(criterion: Criterion, rows: np.ndarray) -> tuple[np.ndarray,
 
 
 def whole_counts(
-    criterion: Criterion, rows: np.ndarray, weights: np.ndarray, n: int, repeats: bool, seed: int
+    criterion: Optimality, rows: np.ndarray, weights: np.ndarray, n: int, repeats: bool, seed: int
 ) -> np.ndarray:
     """How often to measure at each candidate: rounded proportions, improved by exchanges."""
     starts = [_rounded(weights, n) if repeats else _greedy(criterion, rows, weights, n)]
@@ -60,7 +60,7 @@ def _outer(rows: np.ndarray) -> np.ndarray:
     return rows.mT @ rows
 
 
-def _promise(criterion: Criterion, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _promise(criterion: Optimality, matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The rate at which weight on each candidate lowers the loss: at most 1 at the optimum."""
     candidates, guesses, _, count = rows.shape
     flat = rows.swapaxes(0, 1).reshape(guesses, -1, count)
@@ -68,7 +68,7 @@ def _promise(criterion: Criterion, matrix: np.ndarray, rows: np.ndarray) -> np.n
     return np.einsum("io->i", rates.reshape(candidates, -1))
 
 
-def _floor(criterion: Criterion, smooth: Criterion, matrix: np.ndarray, promise: float) -> float:
+def _floor(criterion: Optimality, smooth: Optimality, matrix: np.ndarray, promise: float) -> float:
     """The dual bound on the least loss. For E, the smooth gain is a feasible dual point."""
     if smooth.order == criterion.order:
         return float(criterion.loss(matrix) - np.log(promise))
@@ -89,7 +89,7 @@ def _spanning(rows: np.ndarray) -> np.ndarray:
     return np.unique(pivots)
 
 
-def _polished(criterion: Criterion, matrices: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _polished(criterion: Optimality, matrices: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The best weights for these candidates."""
     from scipy.optimize import minimize
 
@@ -117,7 +117,7 @@ def _rounded(weights: np.ndarray, n: int) -> np.ndarray:
     return counts
 
 
-def _greedy(criterion: Criterion, rows: np.ndarray, weights: np.ndarray, n: int) -> np.ndarray:
+def _greedy(criterion: Optimality, rows: np.ndarray, weights: np.ndarray, n: int) -> np.ndarray:
     """`n` distinct candidates, each the most promising when it is added."""
     counts, matrix = np.zeros(len(rows), int), 0.1 * information(rows, weights)
     for _ in range(n):
@@ -127,7 +127,7 @@ def _greedy(criterion: Criterion, rows: np.ndarray, weights: np.ndarray, n: int)
 
 
 def _exchanged(
-    criterion: Criterion, rows: np.ndarray, counts: np.ndarray, repeats: bool
+    criterion: Optimality, rows: np.ndarray, counts: np.ndarray, repeats: bool
 ) -> np.ndarray:
     """Move one measurement at a time to its best place, until no move helps."""
     smooth, moved = criterion.smoothed()[0], True

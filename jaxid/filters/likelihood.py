@@ -25,7 +25,7 @@ from jaxid.filters.scans import row_of
 _UNROLLED = 2  # outputs
 
 
-class Progress(NamedTuple):
+class Tally(NamedTuple):
     """As a `kalman.State`, without the covariance."""
 
     mean: Array
@@ -42,7 +42,7 @@ class Watched(NamedTuple):
     seeds: Array  # of the probe's random numbers
 
 
-class Weighing(NamedTuple):
+class Readings(NamedTuple):
     """What each output tells, given those before it. One that is missing has zeros."""
 
     seen: Array
@@ -74,17 +74,17 @@ def loglik(system: Linear, state: State, record: Sample, independent: bool) -> A
     return lax.while_loop(lambda carry: carry[1] < length, attempt, start)[2]
 
 
-def _textbook(system: Linear, state: State, record: Sample, independent: bool) -> Progress:
+def _textbook(system: Linear, state: State, record: Sample, independent: bool) -> Tally:
     """Go on from `state`, to the end or to the first sample that would lose digits."""
     length = len(record["y"])
 
-    def weigh_then_coast(carry: tuple[Progress, Watched, Array]) -> Any:
+    def weigh_then_coast(carry: tuple[Tally, Watched, Array]) -> Any:
         progress, before, _ = carry
         sample = row_of(record, progress.steps)
         after, weighing, sound, settled = _weigh(system, before, progress.last, sample, independent)
         progress = _measure(system, progress, sample, weighing, sound)
 
-        def coast(carry: tuple[Progress, Array]) -> tuple[Progress, Array]:
+        def coast(carry: tuple[Tally, Array]) -> tuple[Tally, Array]:
             sample = row_of(record, carry[0].steps)
             fits = jnp.all(kalman.measured(sample) == weighing.seen)
             return _measure(system, carry[0], sample, weighing, fits), fits
@@ -96,7 +96,7 @@ def _textbook(system: Linear, state: State, record: Sample, independent: bool) -
 
     seeds = np.random.default_rng(0).integers(2**31, size=len(state.mean), dtype=np.int32)
     start = (
-        Progress(state.mean, state.last, state.steps, state.loglik),
+        Tally(state.mean, state.last, state.steps, state.loglik),
         _stirred(state.spread.cov, jnp.zeros_like(state.mean), seeds, state.spread.variances),
         jnp.all(state.spread.diffuse == 0),
     )
@@ -105,7 +105,7 @@ def _textbook(system: Linear, state: State, record: Sample, independent: bool) -
 
 def _weigh(
     system: Linear, before: Watched, last: Sample, sample: Sample, independent: bool
-) -> tuple[Watched, Weighing, Array, Array]:
+) -> tuple[Watched, Readings, Array, Array]:
     """The step of the covariance. Also whether it kept its digits, and whether it has settled."""
     A, _, noise = system.transition(last, sample)
     cov, probe = symmetric(congruent(A, before.cov)) + noise.cov, times(A, before.probe)
@@ -131,15 +131,15 @@ def _weigh(
     tolerance = (64 * jnp.finfo(cov.dtype).eps) ** 2
     return (
         _stirred(cov, probe[:count], before.seeds, sizes),
-        Weighing(seen, gains, jnp.where(seen, 1 / usable, 0), log_density),
+        Readings(seen, gains, jnp.where(seen, 1 / usable, 0), log_density),
         jnp.all(~seen | (terms + errors**2 < MOST_LOSS * variances)),
         jnp.all((cov - before.cov) ** 2 <= tolerance * sizes[:, None] * sizes),
     )
 
 
 def _measure(
-    system: Linear, progress: Progress, sample: Sample, weighing: Weighing, valid: Array
-) -> Progress:
+    system: Linear, progress: Tally, sample: Sample, weighing: Readings, valid: Array
+) -> Tally:
     """The step of the mean, if the weighing is `valid` for this sample."""
     A, drive, _ = system.transition(progress.last, sample)
     mean, C = times(A, progress.mean) + drive, system.matrix("C", sample)
@@ -155,7 +155,7 @@ def _measure(
     loglik = (
         progress.loglik + weighing.log_density - jnp.sum(surprises**2 * weighing.precisions) / 2
     )
-    after = Progress(mean[: len(A)], kalman.lasting(sample), progress.steps + 1, loglik)
+    after = Tally(mean[: len(A)], kalman.lasting(sample), progress.steps + 1, loglik)
     return jax.tree.map(lambda new, old: jnp.where(valid, new, old), after, progress)
 
 

@@ -48,7 +48,7 @@ class Stored(NamedTuple):
         return cls(spread, vectors, series, update.surprises, found.scales, update.mean)
 
 
-class Evidence(NamedTuple):
+class Score(NamedTuple):
     """The gradient of some samples' log-likelihood by a state's mean, and minus its Hessian."""
 
     score: Array
@@ -69,8 +69,8 @@ class Later(NamedTuple):
 
     sample: Sample
     exists: Array
-    evidence: Evidence
-    series: tuple[Evidence, ...]  # its terms in e and e², if a diffuse part has variance 1 / e
+    evidence: Score
+    series: tuple[Score, ...]  # its terms in e and e², if a diffuse part has variance 1 / e
     peaks: Array  # the most that the information's diagonal has been, which sets its rounding
     smoothed: Smoothed
 
@@ -91,7 +91,7 @@ def run(system: Linear, record: Sample, forward: scans.Table) -> scans.Table:
     last = {name: array[-1] for name, array in record.items()}
     like = forward.packing.views(forward.rows[-1])[0]
     vector, matrix = jnp.zeros_like(like.mean), jnp.zeros_like(like.mean, shape=like.mean.shape * 2)
-    none, blank = Evidence(vector, matrix), Smoothed(vector, matrix, matrix, matrix)
+    none, blank = Score(vector, matrix), Smoothed(vector, matrix, matrix, matrix)
     start = Later(last, jnp.array(False), none, (none,) * 2 * bool(like.series.size), vector, blank)
     return scans.scan(back, start, record | {"stored": forward}, reverse=True)[1]
 
@@ -108,7 +108,7 @@ def _step(system: Linear, later: Later, sample: Sample, stored: Stored) -> Later
         jnp.diag(terms + lax.stop_gradient(diagonal(cov))),
     )
 
-    def with_care() -> tuple[Smoothed, tuple[Evidence, ...]]:
+    def with_care() -> tuple[Smoothed, tuple[Score, ...]]:
         subtracted, series = quick, tuple(_before_moving(A, term) for term in later.series)
         if series:
             subtracted = _with_diffuse_part(quick, stored.spread, *series)
@@ -151,9 +151,7 @@ def _by_regression(stored: Stored, A: Array, drive: Array, noise: Spread, later:
     return Smoothed(correct(mean, after.mean, gains.vectors)[0], cov, endless, error)
 
 
-def _with_diffuse_part(
-    quick: Smoothed, spread: Spread, first: Evidence, second: Evidence
-) -> Smoothed:
+def _with_diffuse_part(quick: Smoothed, spread: Spread, first: Score, second: Score) -> Smoothed:
     """Add what remains of the series in the limit, where they meet the diffuse part."""
     endless = times(spread.diffuse, spread.diffuse.T)
 
@@ -169,13 +167,13 @@ def _with_diffuse_part(
     )
 
 
-def _before_moving(A: Array, evidence: Evidence) -> Evidence:
-    return Evidence(times(A.T, evidence.score), times(A.T, times(evidence.information, A)))
+def _before_moving(A: Array, evidence: Score) -> Score:
+    return Score(times(A.T, evidence.score), times(A.T, times(evidence.information, A)))
 
 
 def _before_measuring(
-    C: Array, vectors: Array, precisions: Array, surprises: Array, evidence: Evidence
-) -> Evidence:
+    C: Array, vectors: Array, precisions: Array, surprises: Array, evidence: Score
+) -> Score:
     """Carry the evidence back over a sample's measurements, and add theirs."""
     (score, information), outputs = evidence, len(C)
 
@@ -191,14 +189,14 @@ def _before_measuring(
     moved = times(gains, information)
     inner = times(moved, gains.T) + jnp.diag(precisions)
     half = times(rows.T, moved - times(inner, rows) / 2)
-    return Evidence(score, symmetric(information - 2 * half))
+    return Score(score, symmetric(information - 2 * half))
 
 
-def _series_before_measuring(C: Array, stored: Stored, *terms: Evidence) -> tuple[Evidence, ...]:
+def _series_before_measuring(C: Array, stored: Stored, *terms: Score) -> tuple[Score, ...]:
     """The terms in e and e² of `_before_measuring`, by differentiating it at e = 0."""
     zero, slopes = jnp.zeros_like(stored.mean[0]), stored.series
 
-    def at(e: Array) -> Evidence:
+    def at(e: Array) -> Score:
         evidence = jax.tree.map(lambda a, b, c: a + e * (b + e * c), *terms)
         vectors = stored.vectors + e * slopes[:, :-2]
         precisions = stored.scales**2 + e * (slopes[:, -2] + e * slopes[:, -1])

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxid.base.arrays import as_real
 from jaxid.base.calling import call_afresh
 from jaxid.base.reading import Reading
-from jaxid.gradients.partials import Linearised, Partials, checked
+from jaxid.gradients.partials import Differentiated, Partials, checked
 from jaxid.gradients.sensitivity import output_sensitivities, state_sensitivities
 from jaxid.models.dynamic import Dynamic, ravel
 from jaxid.models.experiment import Experiment
@@ -59,7 +59,7 @@ def adjoint_state(
     """
 
     def solve(p: Any, x: Experiment, y: Array) -> Adjoint:
-        local = Linearised(model, p, x, partials)
+        local = Differentiated(model, p, x, partials)
         back = _backward(local, y, cost)
         by_u = None
         if x.u is not None:  # the timeline is linear in u, and its transpose gathers the parts
@@ -93,7 +93,7 @@ def adjoint_invariant(
     """
 
     def solve(p: Any, x: Experiment, y: Array) -> Array:
-        local = Linearised(model, p, x, partials)
+        local = Differentiated(model, p, x, partials)
         back, (states, by_p) = _backward(local, y, cost), state_sensitivities(local)
         terms = jnp.sum(back.weights[..., None] * output_sensitivities(local, states, by_p), axis=1)
         terms = _by_interval(local.line, jnp.where(jnp.any(back.weights, 1)[:, None], terms, 0))
@@ -113,7 +113,7 @@ class _Backward(NamedTuple):
     by_inputs: Any  # by the timeline's inputs, their changes, and the inputs at the samples
 
 
-def _backward(local: Linearised, y: Array, cost: Cost | None) -> _Backward:
+def _backward(local: Differentiated, y: Array, cost: Cost | None) -> _Backward:
     model, line, samples = local.model, local.line, local.line.samples
     states = model.solve(local.p, local.unravel(local.start), line)
     output = model.sample(local.p, line, states, local.unravel)
@@ -149,7 +149,7 @@ def _backward(local: Linearised, y: Array, cost: Cost | None) -> _Backward:
     return _Backward(jnp.sum(terms), gradient, weights, costates, to_come, by_y, tuple(by_inputs))
 
 
-def _cross(local: Linearised, state: Array, row: Timeline, costate: Array) -> list[Any]:
+def _cross(local: Differentiated, state: Array, row: Timeline, costate: Array) -> list[Any]:
     """λ before an interval that starts at `state`, and the interval's share of the gradient by the
     parameters, by its input, and by the change in that input."""
     model, start, length, u, change = local.model, *row[:4]

@@ -35,7 +35,7 @@ class Partials:
     x0_p: Callable[[Any], Any] | None = None
 
 
-class Linearised:
+class Differentiated:
     """A model at `p`, on vectors, with its partial derivatives as matrices."""
 
     def __init__(self, model: Dynamic, p: Any, x: Experiment, partials: Partials | None) -> None:

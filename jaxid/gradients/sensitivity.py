@@ -12,7 +12,7 @@ from jax import Array
 from jaxid.base import xla
 from jaxid.base.arrays import as_real
 from jaxid.base.calling import call_afresh
-from jaxid.gradients.partials import Linearised, Partials, checked
+from jaxid.gradients.partials import Differentiated, Partials, checked
 from jaxid.models.dynamic import Dynamic, as_state, like
 from jaxid.models.experiment import Experiment
 from jaxid.models.ode import dose_table, ode
@@ -51,7 +51,7 @@ def sensitivity_equations(
     """
 
     def solve(p: Any, x: Experiment) -> Sensitivities:
-        local = Linearised(model, p, x, partials)
+        local = Differentiated(model, p, x, partials)
         states, by_p = state_sensitivities(local, system)
         output = model.sample(local.p, local.line, states, local.unravel)
         jacobian = output_sensitivities(local, states, by_p)
@@ -60,7 +60,7 @@ def sensitivity_equations(
     return call_afresh(solve, p, checked(model).prepare(x))
 
 
-def state_sensitivities(local: Linearised, system: Any = None) -> tuple[Array, Array]:
+def state_sensitivities(local: Differentiated, system: Any = None) -> tuple[Array, Array]:
     """The state at the end of each interval, and its derivative by the parameters."""
 
     def both(t: Array, joined: Array, u: Any, _: None) -> Array:
@@ -82,7 +82,7 @@ def state_sensitivities(local: Linearised, system: Any = None) -> tuple[Array, A
     return joined[..., 0], joined[..., 1:]
 
 
-def output_sensitivities(local: Linearised, states: Array, by_p: Array) -> Array:
+def output_sensitivities(local: Differentiated, states: Array, by_p: Array) -> Array:
     """h_x S + h_p at each sample."""
 
     def one(t: Array, u: Any, state: Array, by_p: Array) -> Array:

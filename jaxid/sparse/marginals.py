@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxid.sparse.factor import Factor, Triangle, trapezoid
 from jaxid.sparse.normal import Rows, bordered
-from jaxid.sparse.orthogonal import Orthogonal
+from jaxid.sparse.orthogonal import Multifrontal
 from jaxid.sparse.pattern import Pattern
 
 _WEAK = 1e-10  # a curvature, as a share of the diagonal, that J'J gives to fewer than six digits
@@ -23,11 +23,11 @@ class Marginals:
 
     def __init__(self, pattern: Pattern, entries: np.ndarray, rows: Rows | None) -> None:
         self._diagonal = entries[pattern.diagonal]
-        self._factor: Factor | Orthogonal = Factor(pattern)
+        self._factor: Factor | Multifrontal = Factor(pattern)
         self._selected: Any = None  # a key for each entry of L, the inverse there, and L's order
         self._factor.update(entries)
         if rows and self._has_curvature_under(_WEAK):
-            self._factor = Orthogonal(self._factor.triangle)
+            self._factor = Multifrontal(self._factor.triangle)
             self._factor.update(entries := bordered(rows, len(self._diagonal)))
         ridge, idle, every = self._factor.ridge, self._diagonal == 0, np.arange(len(self._diagonal))
 

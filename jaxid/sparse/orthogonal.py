@@ -14,7 +14,7 @@ from jaxid.sparse.normal import Local, bordered
 Rest = tuple[np.ndarray, np.ndarray]  # some columns of L, and rows of [J r] on them
 
 
-class Orthogonal(Solver):
+class Multifrontal(Solver):
     """By the multifrontal method, on the pattern and the order of a `triangle` of J'J.
 
     Each group of columns of L has a dense *front*: the rows of J that begin in those columns, and

@@ -7,7 +7,7 @@ import numpy as np
 from jaxid.sparse.bounds import Box
 from jaxid.sparse.factor import RIDGE, Factor, Solver
 from jaxid.sparse.normal import Equations, Local
-from jaxid.sparse.orthogonal import Orthogonal
+from jaxid.sparse.orthogonal import Multifrontal
 from jaxid.sparse.schur import Schur, schur_if_faster
 
 _HELD = 1e30  # the damping of an unknown that is held on a bound
@@ -49,7 +49,7 @@ class Stepper:
         move, decrease = self._minimise(local, extra, held)
         # A Schur complement stays, because a scene's distant points are always lost in rounding.
         if not damping and isinstance(self._solver, Factor) and _is_rounding(local, move, decrease):
-            self._solver = Orthogonal(self._solver.triangle)
+            self._solver = Multifrontal(self._solver.triangle)
             move, decrease = self._minimise(local, extra, held)
         return Step(move, decrease + float(np.sum(extra * move**2)), extra)
 
