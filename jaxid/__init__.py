@@ -9,6 +9,6 @@ import lazy_loader
 from jaxid.regression import regressors  # noqa: F401
 from jaxid.solvers import methods  # noqa: F401
 
-__version__ = "0.1.0"
+__version__ = "0.1.1"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -13,8 +13,8 @@ from jaxid.base.reading import Reading, first_reading
 from jaxid.base.tree import is_within
 from jaxid.criteria.noise import read_noise
 from jaxid.estimation.fitting import fit
+from jaxid.estimation.inputs import BatchAxis, read_inputs
 from jaxid.estimation.result import Fit
-from jaxid.estimation.task import BatchAxis, read_inputs
 from jaxid.models.joint import Joint, end_to_end
 
 

@@ -18,8 +18,9 @@ from jaxid.criteria.noise import read_noise
 from jaxid.criteria.orthogonal import Orthogonal
 from jaxid.criteria.prior import read_prior
 from jaxid.criteria.squares import Squares
+from jaxid.estimation.inputs import BatchAxis, Inputs, prepared, read_inputs
 from jaxid.estimation.starts import read_starts
-from jaxid.estimation.task import BATCH_TOLERANCE, BatchAxis, Inputs, Task, prepared, read_inputs
+from jaxid.estimation.task import BATCH_TOLERANCE, Task
 from jaxid.solvers.stopping import Limits, read_limits
 
 

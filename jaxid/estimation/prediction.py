@@ -15,7 +15,8 @@ from jaxid.base.program import Constants
 from jaxid.base.reading import Reading, first_reading
 from jaxid.base.xla import FLOAT64
 from jaxid.estimation.estimates import Estimates
-from jaxid.estimation.task import BatchAxis, Inputs, Task, prepared, read_inputs
+from jaxid.estimation.inputs import BatchAxis, Inputs, prepared, read_inputs
+from jaxid.estimation.task import Task
 from jaxid.solvers.quadratic import rank_tolerance
 from jaxid.uncertainty.covariance import decompose
 

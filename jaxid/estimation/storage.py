@@ -16,9 +16,10 @@ from jaxid.criteria.choice import KINDS
 from jaxid.criteria.noise import Noise
 from jaxid.criteria.prior import Prior
 from jaxid.estimation.estimates import Estimates
+from jaxid.estimation.inputs import Inputs
 from jaxid.estimation.staging import Solved
 from jaxid.estimation.starts import Census
-from jaxid.estimation.task import Inputs, Task
+from jaxid.estimation.task import Task
 from jaxid.solvers.methods import METHODS, read_method
 from jaxid.solvers.stopping import Limits
 

@@ -102,7 +102,8 @@ def _solve(task: Task, design: np.ndarray) -> Estimates:
             [rows, np.column_stack([task.prior.root, task.prior.root @ task.prior.mean])]
         )
     elif isinstance(task.criterion, Ridge):
-        rows = np.vstack([rows, task.criterion.strength**0.5 * np.eye(count, count + 1)])
+        pull = np.column_stack([np.eye(count), np.broadcast_to(task.criterion.centre, count)])
+        rows = np.vstack([rows, task.criterion.strength**0.5 * pull])
     if len(rows) < count:
         raise too_few_points(samples, task)
     size = max(_BLOCK // (count + 1), 8 * (count + 1))

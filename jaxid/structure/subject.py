@@ -16,7 +16,7 @@ from jaxid.base.parameters import Layout, Names, as_names
 from jaxid.base.program import Constants
 from jaxid.base.reading import Reading, first_reading
 from jaxid.base.tree import is_within
-from jaxid.estimation.task import BatchAxis, Inputs, prepared, read_inputs
+from jaxid.estimation.inputs import BatchAxis, Inputs, prepared, read_inputs
 from jaxid.models.data import Data
 from jaxid.models.dynamic import Dynamic
 

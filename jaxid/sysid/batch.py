@@ -10,8 +10,8 @@ import numpy as np
 from jaxid.base import xla
 from jaxid.base.tree import flatten
 from jaxid.display.progress import Progress
+from jaxid.estimation.inputs import BatchAxis, read_inputs
 from jaxid.estimation.result import Fit, warned
-from jaxid.estimation.task import BatchAxis, read_inputs
 from jaxid.models.data import Data, read_records
 from jaxid.models.tracks import common_interval
 from jaxid.solvers.status import Status

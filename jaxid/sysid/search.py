@@ -11,8 +11,9 @@ from jaxid.base import xla
 from jaxid.base.parameters import as_names, flatten_parameters, layout_of
 from jaxid.criteria.squares import Ridge
 from jaxid.estimation.fitting import posed
+from jaxid.estimation.inputs import BatchAxis, read_inputs
 from jaxid.estimation.result import Fit, attempted
-from jaxid.estimation.task import BatchAxis, Task, read_inputs
+from jaxid.estimation.task import Task
 from jaxid.models.tracks import shared_length
 from jaxid.solvers import methods
 from jaxid.solvers.status import Status

@@ -130,3 +130,10 @@ def test_one_step_is_exact_for_a_line_and_is_checked_otherwise():
         jaxid.linearised_fit(decay, T, decay_data(), {"a": 3.0, "k": k}) for k in (0.71, 2.0)
     )
     assert near.valid and not far.valid
+
+
+def test_a_ridge_pulls_toward_its_centre():
+    y, centre = line_data(), np.array([5.0, -1.0])
+    fit = jaxid.linear_fit(LINE_DESIGN, y, loss=jaxid.Ridge(strength=30, centre=centre))
+    inner = LINE_DESIGN.T @ LINE_DESIGN + 30 * np.eye(2)
+    assert_allclose(fit.params, np.linalg.solve(inner, LINE_DESIGN.T @ y + 30 * centre))

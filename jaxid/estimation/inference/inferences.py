@@ -17,7 +17,8 @@ from jaxid.display.checks import ResidualChecks
 from jaxid.estimation import prediction
 from jaxid.estimation.findings import Findings, plain
 from jaxid.estimation.inference import posterior, profiles, resampling
-from jaxid.estimation.task import BatchAxis, Inputs, Task, prepared, read_inputs
+from jaxid.estimation.inputs import BatchAxis, Inputs, prepared, read_inputs
+from jaxid.estimation.task import Task
 from jaxid.solvers.status import warn
 from jaxid.uncertainty import covariance, intervals
 
