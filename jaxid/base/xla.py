@@ -41,6 +41,7 @@ _IN_ONE_KERNEL = (
     )
 )
 _NEWER = jax.__version_info__ >= (0, 11)
+_CHUNK = 128  # steps of a scan
 _CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
 _LIBRARY_REDUCTION = 4096  # entries from which JAX 0.10 hands a reduction to a library
 _LARGEST_PRODUCT = 4096  # entries in an operand; beyond that a library's matrix product is faster
@@ -140,6 +141,26 @@ def slices(arrays: Sequence[Array], start: Array, size: int, axis: int = 0) -> l
             never = parts[-1].ravel()[0].real.astype(np.float32) > np.inf
             start = start + never.astype(start.dtype)
     return parts
+
+
+def scan_in_chunks(
+    step: Callable[[Any, Any], Any], state: Any, rows: Any, count: int | None = None
+) -> tuple[Any, Any]:
+    """`lax.scan`, a chunk at a time.
+
+    A loop that writes two long arrays, as one with a derivative does, cannot be one CPU kernel. The
+    loop over a chunk can, which is ten times as fast.
+    """
+    count = len(jax.tree.leaves(rows)[0]) if count is None else count
+    chunks, rest = divmod(count, _CHUNK)
+    if chunks < 2:
+        return lax.scan(step, state, rows, count)
+    whole = jax.tree.map(lambda a: a[: count - rest].reshape(chunks, _CHUNK, *a.shape[1:]), rows)
+    state, first = lax.scan(lambda s, part: lax.scan(step, s, part, _CHUNK), state, whole, chunks)
+    state, last = lax.scan(step, state, jax.tree.map(lambda a: a[count - rest :], rows), rest)
+    return state, jax.tree.map(
+        lambda a, b: jnp.concatenate([lax.collapse(a, 0, 2), b]), first, last
+    )
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """Running a step over a whole record. What each step reports becomes one row of a table."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -54,8 +55,12 @@ def scan(
     state: Any,
     record: Sample,
     reverse: bool = False,
+    chunked: bool = False,
 ) -> tuple[Any, Table]:
-    """`lax.scan`, with the reports of `step` in a table."""
+    """`lax.scan`, with the reports of `step` in a table.
+
+    A long table that is differentiated forward should be `chunked`.
+    """
     frozen = lax.stop_gradient(record)
 
     # Derivatives take the rows from scan itself: the transpose of a slice is as long as the record.
@@ -65,18 +70,21 @@ def scan(
         return (k - 1 if reverse else k + 1, state), Table.of(report)
 
     start = jnp.int32(len(record["y"]) - 1 if reverse else 0), state
-    (_, state), table = lax.scan(body, start, record, reverse=reverse)
+    loop = xla.scan_in_chunks if chunked else functools.partial(lax.scan, reverse=reverse)
+    (_, state), table = loop(body, start, record)
     return state, table
 
 
-def run(system: System, state: State, record: Sample, report: Report) -> tuple[State, Table]:
+def run(
+    system: System, state: State, record: Sample, report: Report, chunked: bool = False
+) -> tuple[State, Table]:
     """Filter a record, as a scan of `kalman.step`."""
 
     def step(state: State, sample: Sample) -> tuple[State, Any]:
         state, update = kalman.step(system, state, sample)
         return state, report(update, sample)
 
-    return scan(step, state, record)
+    return scan(step, state, record, chunked=chunked)
 
 
 def run_settling(

@@ -3,13 +3,12 @@
 import dataclasses
 import functools
 import numbers
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxid.base import xla
 from jaxid.base.arrays import first_index
@@ -19,8 +18,6 @@ from jaxid.models.clock import read_stamps
 from jaxid.models.dynamic import Dynamic, Function, ravel
 from jaxid.models.experiment import Experiment, as_experiment, with_constants
 from jaxid.models.timeline import Samples, Timeline
-
-_CHUNK = 128
 
 
 def discrete(step: Function, initial: Any, output: Function | None = None) -> "Discrete":
@@ -82,7 +79,7 @@ class Discrete(Dynamic):
             state = jax.tree.map(functools.partial(jnp.where, length > 0), moved, state)
             return state, ravel(state)[0]
 
-        return _scan(step, state, (line.starts, line.lengths, line.inputs), len(line.starts))
+        return xla.scan_in_chunks(step, state, (line.starts, line.lengths, line.inputs))[1]
 
     def explain(self, p: Any, x: Any) -> str:
         """Where the state stops being finite, if it does."""
@@ -98,23 +95,9 @@ class Discrete(Dynamic):
             k, state = carry
             return (k + 1, self.law(k, state, u, p)), self.observe(k, state, u, p)
 
-        return _scan(step, (jnp.zeros((), int), self.start(p)), _floats(x.u), len(x.t))
+        start = jnp.zeros((), int), self.start(p)
+        return xla.scan_in_chunks(step, start, _floats(x.u), len(x.t))[1]
 
 
 def _floats(u: Any) -> Any:
     return None if u is None else jnp.asarray(u, float)
-
-
-def _scan(step: Callable[[Any, Any], Any], state: Any, rows: Any, count: int) -> Any:
-    """The outputs of `lax.scan`, a chunk at a time.
-
-    A loop that writes two long arrays, as one with a derivative does, cannot be one CPU kernel. The
-    loop over a chunk can, which is ten times as fast.
-    """
-    chunks, rest = divmod(count, _CHUNK)
-    if chunks < 2:
-        return lax.scan(step, state, rows, count)[1]
-    whole = jax.tree.map(lambda a: a[: count - rest].reshape(chunks, _CHUNK, *a.shape[1:]), rows)
-    state, first = lax.scan(lambda s, part: lax.scan(step, s, part, _CHUNK), state, whole, chunks)
-    _, last = lax.scan(step, state, jax.tree.map(lambda a: a[count - rest :], rows), rest)
-    return jax.tree.map(lambda a, b: jnp.concatenate([lax.collapse(a, 0, 2), b]), first, last)

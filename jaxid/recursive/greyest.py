@@ -21,6 +21,8 @@ from jaxid.models.state_space import StateSpace
 from jaxid.recursive.linear import forward
 from jaxid.recursive.reading import Record, read_record
 
+_LONG = 3000  # samples, beyond which chunks are worth their compilation
+
 
 def greyest(build: Callable[[Any], StateSpace], data: Any, p0: Any, **options: Any) -> Fit:
     """Estimate the parameters of a linear model, its noise included, by maximum likelihood.
@@ -122,7 +124,8 @@ def _predictions(model: StateSpace, record: Record) -> tuple[Array, Array]:
         foreseen = (variance == 0) & (jnp.abs(update.surprises) <= rounding(y) * jnp.abs(y))
         return y - update.surprises, jnp.where(foreseen, np.inf, variance)
 
-    mean, variance = forward(model, record, report, concrete=False)[2].columns()
+    long = len(record.samples["y"]) > _LONG
+    mean, variance = forward(model, record, report, concrete=False, chunked=long)[2].columns()
     return (mean[:, 0], variance[:, 0]) if record.vector else (mean, variance)
 
 

@@ -98,14 +98,18 @@ class KalmanFilter:
         return self._stepper(state, {"y": y, "u": u, "t": t})
 
 
-def forward(model: StateSpace, record: Record, report: scans.Report, concrete: bool) -> Any:
+def forward(
+    model: StateSpace, record: Record, report: scans.Report, concrete: bool, chunked: bool = False
+) -> Any:
     """Filter one series: its system, its log-likelihood, and a table of the reports.
 
     Only a `concrete` run, which nobody differentiates, may keep a covariance that has settled.
     """
     system, state, samples = _set_up(model, record)
-    run = scans.run_settling if concrete and is_constant(samples) else scans.run
-    state, table = run(system, state, samples, report)
+    if concrete and is_constant(samples):
+        state, table = scans.run_settling(system, state, samples, report)
+    else:
+        state, table = scans.run(system, state, samples, report, chunked)
     return system, state.loglik, table
 
 

@@ -143,3 +143,15 @@ def test_a_model_without_noise_is_simulated():
 def test_bad_input_is_named(record, p0, message):
     with pytest.raises(ValueError, match=message):
         jaxid.greyest(level, record, p0)
+
+
+def test_a_long_record_in_chunks_has_the_filters_likelihood():
+    def level(p):
+        return jaxid.StateSpace(A=1, C=1, Q=p["Q"], R=p["R"], dt=1)
+
+    rng = np.random.default_rng(0)
+    y = rng.normal(np.cumsum(rng.normal(size=4001)), 2)
+    y[[127, 128, 3990]] = np.nan
+    fit = jaxid.greyest(level, y, {"Q": 1.0, "R": 1.0})
+    assert_allclose(fit.loglik, jaxid.kalman_loglik(fit.model, y), rtol=1e-12)
+    assert all(abs(fit.params[k] - v) < 3 * fit.stderr[k] for k, v in {"Q": 1, "R": 4}.items())
