@@ -22,15 +22,21 @@ def bilinear(name: str, function: Rule, to_first: Rule, to_second: Rule) -> Rule
         shape = jax.eval_shape(lambda a, b: function(a, b, **settings), a, b).shape
         return jax.core.ShapedArray(shape, a.dtype)
 
+    primitive.def_impl(function)
+    primitive.def_abstract_eval(abstract)
+    mlir.register_lowering(primitive, mlir.lower_fun(function, multiple_results=False))
+    ad.defbilinear(primitive, to_first, to_second)
+    batch_in_front(primitive)
+    return primitive.bind
+
+
+def batch_in_front(primitive: Primitive) -> None:
+    """Give `vmap` its rule for a primitive whose operands may have any common leading axes."""
+
     def batched(operands: Sequence[Array], places: Sequence[Any], **settings: Any) -> Any:
         pairs = list(zip(operands, places, strict=True))
         size = next(operand.shape[axis] for operand, axis in pairs if axis is not None)
         fronted = [batching.bdim_at_front(*pair, size) for pair in pairs]
         return primitive.bind(*fronted, **settings), 0
 
-    primitive.def_impl(function)
-    primitive.def_abstract_eval(abstract)
-    mlir.register_lowering(primitive, mlir.lower_fun(function, multiple_results=False))
-    ad.defbilinear(primitive, to_first, to_second)
     batching.primitive_batchers[primitive] = batched
-    return primitive.bind

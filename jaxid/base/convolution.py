@@ -1,7 +1,7 @@
 """Convolution of one signal or image with one kernel, as a loop over the kernel's entries.
 
-XLA's own is made for neural networks. On the CPU it is tens of times slower for one channel in
-float64, and far more in a batch.
+XLA's own is made for neural networks. On the CPU it made a batch of fits with one channel in
+float64 over a hundred times as slow.
 """
 
 import functools

@@ -45,7 +45,7 @@ class Model:
     @property
     def has_loops(self) -> bool:
         """Whether the model steps through a loop, as a differential equation does."""
-        return bool(self._operations & xla.LOOPS)
+        return any(e.primitive.name in xla.LOOPS for e in xla.walk(self.program.equations))
 
     @property
     def has_kinks(self) -> bool:

@@ -165,7 +165,7 @@ class Task:
     def explain_refusal(self, status: Any) -> ValueError:
         """Why one problem could not start."""
         messages.check_start(self.layout, self.values, self.low, self.high)
-        y, dtype = self.data(), np.dtype(np.float64)
+        y, dtype = self.data(), xla.FLOAT64
         self.noise.check(y)
         used = ~np.isnan(y) & (self.noise.correlated or self.noise.whitener(y)[0] != 0)
         if (infinite := used & np.isinf(y)).any():

@@ -8,7 +8,9 @@ from typing import Any
 
 from jax import Array
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, mlir
+
+from jaxid.base.bilinear import batch_in_front
 
 
 def guided(value: Array, formula: Array) -> Array:
@@ -20,15 +22,9 @@ def _value(value: Any, formula: Any) -> Any:
     return value
 
 
-def _batch(operands: Any, axes: Any) -> tuple[Array, int]:
-    pairs = list(zip(operands, axes, strict=True))
-    size = next(operand.shape[axis] for operand, axis in pairs if axis is not None)
-    return guided(*(batching.bdim_at_front(*pair, size) for pair in pairs)), 0
-
-
 _primitive = Primitive("guided")
 _primitive.def_impl(_value)
 _primitive.def_abstract_eval(_value)
 mlir.register_lowering(_primitive, lambda context, value, formula: [value])
 ad.primitive_jvps[_primitive] = lambda primals, tangents: (guided(*primals), tangents[1])
-batching.primitive_batchers[_primitive] = _batch
+batch_in_front(_primitive)

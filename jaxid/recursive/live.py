@@ -16,8 +16,9 @@ import numpy as np
 from jax import Array
 
 from jaxid.base import xla
-from jaxid.base.arrays import as_finite, as_real
+from jaxid.base.arrays import as_finite, as_real, frozen
 from jaxid.base.packing import Packing
+from jaxid.base.xla import FLOAT64
 from jaxid.filters import kalman
 from jaxid.filters.kalman import Sample
 from jaxid.recursive.reading import check_not_infinite
@@ -26,7 +27,7 @@ from jaxid.recursive.results import Filtered
 Advance = Callable[[Any, Any, Sample], tuple[Any, Any]]  # (system, state, sample) to state, report
 
 _BUNDLED = 1024  # entries in an array, up to which copying it costs less than passing it
-_NOTHING, _FLOAT = np.empty(0), np.dtype(np.float64)
+_NOTHING = np.empty(0)
 
 
 class Stepper:
@@ -47,7 +48,7 @@ class Stepper:
             self.start = self._plan.states.pack(state)
         else:
             self.start = np.concatenate(jax.tree.leaves(state), axis=None, dtype=np.float64)
-            self.start.flags.writeable = False
+            frozen(self.start)
             with xla.precision(), jax.core.eval_context():
                 self._plan = _plan(advance, structure, shapes)
                 self._numbers, *large = self._plan.bundle(system)
@@ -61,7 +62,7 @@ class Stepper:
         plain = type(state) is np.ndarray
         for name, shape in self._shapes:
             value = sample[name]
-            if type(value) is not np.ndarray or value.shape != shape or value.dtype != _FLOAT:
+            if type(value) is not np.ndarray or value.shape != shape or value.dtype != FLOAT64:
                 value = _read(value, name, shape)
                 plain = plain and type(value) is np.ndarray
             given.append(value)
